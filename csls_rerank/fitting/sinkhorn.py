@@ -1,0 +1,110 @@
+"""Sinkhorn's balancing in a few passes.
+
+A pass over all pairs makes one true iteration, and lists the shares large enough to matter.
+The many iterations that convergence needs then run on that list, with the small shares
+summed up as a rank-one term. That model is exact at the potentials it was made from, so
+when a pass finds the shares balanced, the dense problem is solved.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels.softmax import Shares, balance_step
+from .blocks import Blocks
+from .softmax import Scale, softmax_block
+
+DEFAULT_TEMPERATURE = 0.3  # times the spread of the cosines
+_LARGE_SHARE = 1 / 300
+_EXACT_PAIRS = 1 << 25  # up to here passes are cheap: use float32, and converge further
+_MAX_PASSES = 40
+_MAX_STEPS = 3000
+_MAX_SCALING = 1e100
+
+
+class Potentials(NamedTuple):
+    """Shares are exp((cosine - stored - reference) / temperature)."""
+
+    stored: np.ndarray
+    reference: np.ndarray
+    first_levels: np.ndarray  # of the first pass: from a cold start, inverted softmax
+
+
+def softmax_pass(
+    blocks: Blocks, offsets: np.ndarray, temperature: float, centre: np.ndarray | None
+) -> Shares:
+    large = _LARGE_SHARE * min(1, blocks.count / blocks.reference_rows)
+    parts, rest = [], np.zeros(blocks.reference_rows)
+    for _, part in blocks.map("Sinkhorn", softmax_block, offsets, temperature, large, centre):
+        parts.append(part[:4])
+        rest += part.rest
+    levels, counts, columns, values = map(np.concatenate, zip(*parts, strict=True))
+    return Shares(levels, counts, columns, values, rest)
+
+
+def solve(
+    blocks: Blocks,
+    temperature: float,
+    scale: Scale,
+    start: np.ndarray | None = None,
+    rough: bool = False,
+) -> Potentials:
+    """`start` is a guess at the reference's side.
+
+    `rough` trades accuracy for passes, as large inputs always do.
+    """
+    rough = rough or blocks.count * blocks.reference_rows > _EXACT_PAIRS
+    # On the imbalance that a pass finds; the steps after it reduce that several times more.
+    tolerance = 0.1 if rough else 0.002
+    offsets = np.zeros(blocks.reference_rows, np.float32) if start is None else start
+    # Cold problems converge only from the solution of a warmer one.
+    current = max(temperature, DEFAULT_TEMPERATURE * scale.spread / 2)
+    first_levels = None
+    for _ in range(_MAX_PASSES):
+        shares = softmax_pass(blocks, offsets, current, scale.centre if rough else None)
+        first_levels = shares.levels if first_levels is None else first_levels
+        imbalance, stored, offsets = balance(shares, offsets, current, tolerance / 20)
+        if current == temperature and imbalance < tolerance:
+            break
+        if imbalance < 1:
+            current = max(temperature, current / 2)
+    # A constant can move between the sides; split it evenly, as CSLS does.
+    shift = (stored.mean() - offsets.mean()) / 2
+    assert first_levels is not None
+    return Potentials(stored - shift, offsets + shift, first_levels)
+
+
+def balance(
+    shares: Shares, offsets: np.ndarray, temperature: float, tolerance: float
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The columns' mean relative imbalance as found, and both sides' balanced potentials."""
+    rows, columns = len(shares.levels), len(offsets)
+    target = rows / columns
+    listed = np.append(0, np.cumsum(shares.values, dtype=np.float64))[np.cumsum(shares.counts)]
+    row_rests = np.maximum(1 - np.diff(listed, prepend=0), 1e-9)
+    column_rests = np.maximum(shares.rest, 1e-30)
+    column_rests *= 1 / column_rests.sum()
+    row_rests *= max(shares.rest.sum(), 1e-9) / row_rests.sum()
+
+    row_scales, column_scales = np.empty(rows), np.ones(columns)
+    imbalances: list[float] = []
+    for step in range(_MAX_STEPS):
+        totals = np.zeros(columns)
+        rests = row_rests * (column_rests * column_scales).sum()
+        balance_step(
+            shares.counts, shares.columns, shares.values, rests, column_scales, row_scales, totals
+        )
+        totals += column_rests * (row_rests * row_scales).sum()
+        ratios = totals * column_scales / target
+        imbalances.append(float(np.abs(ratios - 1).mean()))
+        # Far from the solution the model is rough, and not worth solving closely.
+        if imbalances[-1] < max(tolerance, imbalances[0] / 100) or step == _MAX_STEPS - 1:
+            break
+        # Near balance, overshooting each correction converges several times sooner.
+        column_scales /= ratios * np.clip(ratios, 0.7, 1.4) ** 0.8
+        np.clip(column_scales, 1 / _MAX_SCALING, _MAX_SCALING, out=column_scales)
+    stored = shares.levels - temperature * np.log(row_scales)
+    reference = offsets - temperature * np.log(column_scales)
+    return imbalances[0], stored.astype(np.float32), reference.astype(np.float32)
