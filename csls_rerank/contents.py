@@ -131,7 +131,7 @@ def column_names(engine: Engine, has_originals: bool) -> set[str]:
     names = {"ids", "alive", "penalties", "radii"}
     if has_originals:
         names.add("rows")
-    elif not (engine.normalises or engine.scans):
+    elif not (engine.normalises or engine.estimates or engine.scans):
         names.add("lengths")
     return names if engine.keyed else names | {"digests"}
 

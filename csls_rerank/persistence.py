@@ -24,7 +24,10 @@ def save(state: State, path: str | os.PathLike[str], include_index: bool) -> Non
     if os.path.isfile(path) and os.path.getsize(path) and not storage.is_ours(path):
         originals = state.contents.originals
         mapped = None if originals is None else mapped_file(originals.given)
-        holds_originals = mapped is not None and mapped.filename == os.path.realpath(path)
+        holds_originals = mapped is not None and str(mapped.filename) in (
+            os.path.realpath(path),
+            os.path.abspath(path),
+        )
         if holds_originals or not include_index:
             raise FileExistsError(
                 f"{path} is not a csls_rerank file and may be the only copy of your vectors; "

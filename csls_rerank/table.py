@@ -61,7 +61,7 @@ class Table:
         if not len(self.buckets) and np.array_equal(ids[first:], np.arange(first, self.size)):
             return
         if self.size > 0.85 * len(self.buckets):
-            self.buckets, first = np.full(self.size * 4 // 3 + 2, -1, np.int32), 0
+            self.buckets, first = np.full(self.size * 9 // 7 + 2, -1, np.int32), 0
         enter_slots(ids, self.buckets, first)
 
     def find(self, ids: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ _FOLDS = 10
 _LEAST_QUERIES = 10
 _TIE = 2e-6
 _EVIDENCE = 1.5  # standard errors by which a method must beat cosine
+_SINKHORN_TOLERANCE = 0.25  # enough to compare settings, in about two passes each
 _CSLS_KS, _CSLS_WEIGHTS = (3, 10), (0.5, 1.0, 1.5)
 _SINKHORN_TEMPERATURES, _SINKHORN_WEIGHTS = (0.5, 0.3), (0.5, 0.9, 1.0)
 
@@ -108,7 +109,7 @@ def _candidates(blocks: Blocks) -> dict[Method, np.ndarray]:
     scale, potentials = measure_scale(blocks), None
     for share in _SINKHORN_TEMPERATURES:
         temperature = float(f"{share * scale.spread:.3g}")
-        solution = sinkhorn.solve(blocks, temperature, scale, potentials, rough=True)
+        solution = sinkhorn.solve(blocks, temperature, scale, potentials, _SINKHORN_TOLERANCE)
         if potentials is None:
             found[InvertedSoftmax(temperature)] = 2 * solution.first_levels
         potentials = solution.reference

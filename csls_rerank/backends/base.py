@@ -54,6 +54,7 @@ class Engine(ABC):
     keyed = True
     stores_ids = True
     normalises = False  # its distances are cosines, whatever the stored lengths
+    estimates = False  # its distances estimate those to the vectors it was given
     exact = True  # it gives back the vectors it was given
     readable = True  # it gives back at least an approximation
     originals_reason: str | None = None  # why `vectors=` is required

@@ -41,6 +41,7 @@ def _call(threads: int | None, function: Any, *arguments: Any) -> Any:
 
 class FaissEngine(Engine):
     name = "faiss"
+    _has_added = False
 
     def __init__(self, index: Any) -> None:
         if isinstance(index, faiss.IndexBinary):
@@ -68,7 +69,8 @@ class FaissEngine(Engine):
         self._parts = [self._core, self._store]
         if isinstance(self._store, faiss.IndexHNSW):
             self._store = faiss.downcast_index(self._store.storage)
-        self.description = f"FAISS {type_name(self._body)}"
+        body = type_name(self._body)  # a flat index changes class when it is reloaded
+        self.description = f"FAISS {'IndexFlat' if body in FLAT else body}"
         if self._store.metric_type not in _FORMS or self._core.metric_type not in _FORMS:
             raise ValueError(f"the {self.description} must use the inner product or L2 metric")
         self.form = _FORMS[self._store.metric_type]
@@ -78,6 +80,7 @@ class FaissEngine(Engine):
     def _describe_vectors(self, core_transforms: list[Any]) -> None:
         store, transforms = type_name(self._store), self._store_transforms
         self.exact = store in FLAT or store == "IndexIVFFlat"
+        self.estimates = "RaBitQ" in store
         self.partial = isinstance(self._core, faiss.IndexIVF)
         self._listed = isinstance(self._store, faiss.IndexIVF)
         self.selects = self._listed and not self._refines
@@ -261,6 +264,9 @@ class FaissEngine(Engine):
         return self._untransform(self._store.sa_decode(self._store.sa_encode(units)))
 
     def add(self, units: np.ndarray, ids: np.ndarray, threads: int | None) -> None:
+        if not self._has_added:  # the user may have removed from it before
+            layout.wipe_vacated_lanes(self._store)
+            self._has_added = True
         if self.stores_ids:
             _call(threads, self.index.add_with_ids, units, ids)
         else:
@@ -274,6 +280,7 @@ class FaissEngine(Engine):
         if hashed:
             self._store.set_direct_map_type(faiss.DirectMap.NoMap)
         _call(1, self.index.remove_ids, faiss.IDSelectorBatch(labels))
+        layout.wipe_vacated_lanes(self._store)
         if hashed:
             self._store.set_direct_map_type(faiss.DirectMap.Hashtable)
 

@@ -109,6 +109,29 @@ def is_mapped(index: Any) -> bool:
     return isinstance(index, faiss.IndexFlatCodes) and not index.codes.is_owned
 
 
+def wipe_vacated_lanes(store: Any) -> None:
+    """FastScan packs codes in blocks. Removal leaves old bits in the last block, and the next
+    add merges them into its own codes."""
+    if isinstance(store, faiss.IndexFastScan):
+        tables = [(store.codes.data(), store.ntotal)]
+    elif isinstance(store, faiss.IndexIVFFastScan):
+        lists = store.invlists
+        tables = [(lists.get_codes(i), lists.list_size(i)) for i in range(store.nlist)]
+    else:
+        return
+    packer = store.get_CodePacker()
+    ones = np.full(packer.code_size, 0xFF, np.uint8)
+    masks = np.zeros((packer.nvec, packer.block_size), np.uint8)  # by lanes in use
+    for lanes in range(1, packer.nvec):
+        masks[lanes] = masks[lanes - 1]
+        packer.pack_1(ones, lanes - 1, masks[lanes])
+    for codes, count in tables:
+        blocks, lanes = divmod(count, packer.nvec)
+        if lanes:
+            last = memory(int(codes) + blocks * packer.block_size, packer.block_size, np.uint8)
+            last &= masks[lanes]
+
+
 def graph_links(index: Any, verify: bool) -> Links | None:
     """None if the graph is not laid out as the walk expects."""
     graph, count = index.hnsw, index.ntotal

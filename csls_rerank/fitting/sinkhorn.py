@@ -17,8 +17,11 @@ from .blocks import Blocks
 from .softmax import Scale, softmax_block
 
 DEFAULT_TEMPERATURE = 0.3  # times the spread of the cosines
-_LARGE_SHARE = 1 / 300
+_LARGE_SHARE = 1 / 3000
+# The rank-one term spreads what is really local, so the model's step falls a little short.
+_OVERSHOOT = 1.2
 _EXACT_PAIRS = 1 << 25  # up to here passes are cheap: use float32, and converge further
+_TIGHT, _LOOSE = 0.001, 0.1
 _MAX_PASSES = 40
 _MAX_STEPS = 3000
 _MAX_SCALING = 1e100
@@ -49,31 +52,31 @@ def solve(
     temperature: float,
     scale: Scale,
     start: np.ndarray | None = None,
-    rough: bool = False,
+    tolerance: float | None = None,
 ) -> Potentials:
-    """`start` is a guess at the reference's side.
-
-    `rough` trades accuracy for passes, as large inputs always do.
-    """
-    rough = rough or blocks.count * blocks.reference_rows > _EXACT_PAIRS
-    # On the imbalance that a pass finds; the steps after it reduce that several times more.
-    tolerance = 0.1 if rough else 0.002
+    """`start` is a guess at the reference's side. `tolerance` bounds the imbalance that the last
+    pass finds; the steps after it reduce that several times more."""
+    if tolerance is None:
+        large = blocks.count * blocks.reference_rows > _EXACT_PAIRS
+        tolerance = _LOOSE if large else _TIGHT
+    centre = scale.centre if tolerance >= _LOOSE else None
     offsets = np.zeros(blocks.reference_rows, np.float32) if start is None else start
     # Cold problems converge only from the solution of a warmer one.
     current = max(temperature, DEFAULT_TEMPERATURE * scale.spread / 2)
-    first_levels = None
-    for _ in range(_MAX_PASSES):
-        shares = softmax_pass(blocks, offsets, current, scale.centre if rough else None)
-        first_levels = shares.levels if first_levels is None else first_levels
-        imbalance, stored, offsets = balance(shares, offsets, current, tolerance / 20)
+    for number in range(_MAX_PASSES):
+        shares = softmax_pass(blocks, offsets, current, centre)
+        if not number:
+            first_levels = shares.levels
+        imbalance, stored, balanced = balance(shares, offsets, current, tolerance / 100)
+        del shares
         if current == temperature and imbalance < tolerance:
             break
+        offsets = offsets + np.float32(_OVERSHOOT) * (balanced - offsets)
         if imbalance < 1:
             current = max(temperature, current / 2)
     # A constant can move between the sides; split it evenly, as CSLS does.
-    shift = (stored.mean() - offsets.mean()) / 2
-    assert first_levels is not None
-    return Potentials(stored - shift, offsets + shift, first_levels)
+    shift = (stored.mean() - balanced.mean()) / 2
+    return Potentials(stored - shift, balanced + shift, first_levels)
 
 
 def balance(
@@ -82,8 +85,9 @@ def balance(
     """The columns' mean relative imbalance as found, and both sides' balanced potentials."""
     rows, columns = len(shares.levels), len(offsets)
     target = rows / columns
-    listed = np.append(0, np.cumsum(shares.values, dtype=np.float64))[np.cumsum(shares.counts)]
-    row_rests = np.maximum(1 - np.diff(listed, prepend=0), 1e-9)
+    inverse_totals = np.empty(rows)  # of each row's listed shares, plus 1
+    balance_step(*shares[1:4], np.ones(rows), np.ones(columns), inverse_totals, np.zeros(columns))
+    row_rests = np.maximum(2 - 1 / inverse_totals, 1e-9)
     column_rests = np.maximum(shares.rest, 1e-30)
     column_rests *= 1 / column_rests.sum()
     row_rests *= max(shares.rest.sum(), 1e-9) / row_rests.sum()

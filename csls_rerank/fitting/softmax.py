@@ -19,6 +19,7 @@ from .blocks import Block, Blocks
 _STRIP_VALUES = 1 << 23
 _CODED_STRIP_ROWS = 24
 _PROBES = 128
+_LISTED_PART = 1 / 16  # of the most large shares that a row could have
 _LEAST_SPREAD = 1e-3
 _TOLERATED_NOISE = 0.1  # of an int8 estimate, as a share of the temperature
 _ZEROS = np.zeros(PANEL, np.float32)
@@ -80,7 +81,7 @@ def softmax_block(
     height = _CODED_STRIP_ROWS if panels else 256
     height = min(max(min(_STRIP_VALUES // width, height), TILE_ROWS), len(units))
     levels, counts = np.empty(len(units), np.float32), np.zeros(len(units), np.int64)
-    room = height * min(count, int(1 / large) + 1) if large else 0
+    most = min(count, int(_LISTED_PART / large) + 1) if large else 0
     listed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     rest, adding = np.zeros(count if large else 0), threading.Lock()
     spare: list[np.ndarray] = []
@@ -88,7 +89,7 @@ def softmax_block(
     def work(first: int, last: int) -> None:
         with adding:
             buffer = spare.pop() if spare else np.empty((height, width), np.float32)
-        columns, values = np.empty(room, np.int32), np.empty(room, np.float32)
+        columns, values = np.empty(height * most, np.int32), np.empty(height * most, np.float32)
         part = np.zeros(count, np.float32) if large else NO_FLOATS
         for start in range(first, last, height):
             rows = slice(start, min(start + height, last))
@@ -96,7 +97,7 @@ def softmax_block(
             _fill(strip, units[rows], reference.vectors, panels)
             if reference.is_self:
                 np.fill_diagonal(strip[:, block.start + start :], -1e30)
-            shares = Shares(levels[rows], counts[rows], columns, values, part)
+            shares = Shares(levels[rows], counts[rows], columns[: len(strip) * most], values, part)
             softmax_rows(strip, offsets, _ZEROS, temperature, large, shares)
             used = counts[rows].sum()
             listed[start] = columns[:used].copy(), values[:used].copy()

@@ -81,19 +81,18 @@ def _exponentiate(
 
 
 @step
-def _set_aside(
-    values: np.ndarray, zeros: np.ndarray, bar: np.float32, shares: Shares, used: int
-) -> int:
-    """Moves the values that reach `bar` to the list of large shares."""
+def _list_large(values: np.ndarray, zeros: np.ndarray, bar: np.float32, columns: np.ndarray) -> int:
+    """Lists the columns that reach `bar`, and returns their number, or -1 if they do not fit."""
+    count = 0
     for first in range(0, len(values), PANEL):
         mask = passing(values, first, zeros, bar, bar)
-        while mask and used < len(shares.columns):
-            column = first + lowest_bit(mask)
+        while mask:
+            if count == len(columns):
+                return -1
+            columns[count] = first + lowest_bit(mask)
             mask &= mask - 1
-            shares.columns[used], shares.values[used] = column, values[column]
-            values[column] = 0
-            used += 1
-    return used
+            count += 1
+    return count
 
 
 @kernel
@@ -119,11 +118,17 @@ def softmax_rows(
             continue
         for j in range(count, len(values)):
             values[j] = 0
-        before, scale = used, np.float32(1 / total)
-        used = _set_aside(values, zeros, np.float32(large * total), shares, used)
-        shares.counts[row] = used - before
-        for i in range(before, used):
-            shares.values[i] *= scale
+        room, scale = len(shares.columns) // len(strip), np.float32(1 / total)
+        columns = shares.columns[used : used + room]
+        bar, listed = np.float32(large * total), -1
+        while listed < 0:  # a flat row has many large shares, but the rank-one term suits it
+            listed = _list_large(values, zeros, bar, columns)
+            bar *= np.float32(4)
+        for column in columns[:listed]:
+            shares.values[used] = values[column] * scale
+            values[column] = 0
+            used += 1
+        shares.counts[row] = listed
         for j in range(count):
             shares.rest[j] += values[j] * scale
 

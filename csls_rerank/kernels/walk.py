@@ -56,7 +56,7 @@ class Scratch(NamedTuple):
 def new_scratch(nodes: int, degree: int, d: int, capacity: int, query_k: int) -> Scratch:
     return Scratch(
         np.zeros(nodes // 64 + 1, np.int64),
-        np.empty(min(capacity * 16, nodes) + 2 * degree + 1, np.int32),
+        np.empty(min(capacity * degree // 2, nodes) + 2 * degree + 1, np.int32),
         np.empty(capacity + 1, np.int64),
         np.empty(degree, np.float32),
         np.empty(query_k, np.float32),

@@ -61,7 +61,7 @@ class GraphSearcher(Searcher):
             return self.scan(queries, request)
         eligible = self.eligible(request)
         # Room for the ineligible nodes in the beam, and for a trail several times the usual.
-        capacity = 1 << (8 * depth * self.held // count + 4 * self._degree).bit_length()
+        capacity = 1 << (4 * depth * self.held // count + 2 * self._degree).bit_length()
         result, gave_up = empty_result(len(queries), request.k), 0
 
         def walk_rows(start: int, stop: int) -> None:

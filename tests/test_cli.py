@@ -1,0 +1,132 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import faiss
+import numpy as np
+import oracle
+import pytest
+from engines import clustered, faiss_index
+
+from csls_rerank import CSLSIndex, Sinkhorn, match
+from csls_rerank.cli import main
+
+STORED, REFERENCE = clustered(400, 1), clustered(80, 2, shift=1)
+QUERIES = STORED[:30] + 0.5 * clustered(30, 3, shift=1)
+EXPECTED = oracle.csls(QUERIES, STORED, REFERENCE)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, array in {"v": STORED, "r": REFERENCE, "q": QUERIES, "gold": np.arange(30)}.items():
+        np.save(name, array)
+    faiss.write_index(faiss_index("Flat", STORED), "v.faiss")
+    CSLSIndex.build(STORED, REFERENCE).save("fitted")
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["csls-rerank", *shlex.split(line)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        out, err = capsys.readouterr()
+        assert bool(exit_.value.code) == fails, err
+        return err if fails else out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("fit", "index"),
+    [
+        ("fit v.npy --reference r.npy -o new", "new"),
+        ("fit v.faiss --reference r.npy --sidecar -o new", "new --index v.faiss"),
+        ("fit v.npy --reference r.npy --kind SQ8 -o new", "new --candidates 200"),
+        ("fit fitted --reference r.npy -o new", "new"),
+        ("info v.faiss", "v.faiss --reference r.npy"),
+        ("info v.npy", "v.npy --reference r.npy"),
+    ],
+)
+def test_fit_and_search(run, fit, index):
+    run(fit)
+    run(f"search {index} q.npy -k 4 -o found.npz")
+    with np.load("found.npz") as found:
+        oracle.assert_exact((found["scores"], found["ids"]), EXPECTED)
+
+
+def test_table_and_json(run):
+    header, first, *rest = run("search fitted q.npy -k 2").splitlines()
+    assert (header.split(), len(rest)) == (["query", "rank", "id", "score"], 59)
+    assert [float(cell) for cell in first.split()] == pytest.approx(
+        [0, 1, EXPECTED[0].argmax(), EXPECTED[0].max()], abs=1e-5
+    )
+    found = json.loads(run("search fitted q.npy -k 31 --allow gold.npy --json"))
+    assert (sorted(found["ids"][0]), found["scores"][0][-1]) == (list(range(-1, 30)), None)
+
+
+def test_the_other_commands(run):
+    pairs = json.loads(run("match q.npy v.npy --method sinkhorn --temperature 0.05 --json"))
+    assert pairs["target"] == match(QUERIES, STORED, Sinkhorn(0.05)).target.tolist()
+    right = pytest.approx((EXPECTED.argmax(axis=1) == np.arange(30)).mean())
+    assert (
+        json.loads(run("evaluate fitted q.npy gold.npy --json"))["metrics"]["recall@1"]["method"]
+        == right
+    )
+    assert "Gini" in run("diagnose fitted q.npy --plot hubs.png")
+    assert Path("hubs.png").read_bytes().startswith(b"\x89PNG")
+    run("tune v.npy q.npy gold.npy --reference r.npy -o tuned.npz")
+    with np.load("tuned.npz") as report:
+        assert dict(report)["queries"] == 30
+    assert json.loads(run("info fitted --json"))["vectors"] == 400
+
+
+def test_demo(run):
+    rows = [
+        line.split() for line in run("demo").splitlines() if line.startswith(("Recall", "Recip"))
+    ]
+    assert len(rows) == 6
+    assert all(float(cosine) < float(csls) for _, cosine, csls in rows)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("search nothing q.npy", "does not exist"),
+        ("search fitted", "QUERIES"),
+        ("search fitted q.npy -k 0", "at least 1"),
+        ("search fitted narrow.npy", "5 dimensions"),
+        ("search fitted pickled.npy", "pickled.npy is not a whole .npy"),
+        ("search fitted cut.npy", "cut.npy is not a whole .npy"),
+        ("search fitted text", "text is not a whole .npy"),
+        ("search text q.npy --reference self", "text is not a"),
+        ("search v.faiss q.npy", "--reference"),
+        ("search fitted q.npy -o q.npy", "also an input"),
+        ("search fitted q.npy -o link", "also an input"),
+        ("diagnose fitted q.npy --plot link", "also an input"),
+        ("fit v.npy --reference r.npy -o r.npy", "also an input"),
+        ("fit v.npy --reference r.npy -o no/such", "folder"),
+        ("fit v.npy --reference r.npy -o new --temperature 1", "does not apply to csls"),
+        ("fit v.npy --reference r.npy -o new --sidecar", "does not apply"),
+        ("evaluate fitted q.npy q.npy", "integers"),
+        ("frobnicate", "No such command"),
+    ],
+)
+def test_a_mistake_gives_one_line(run, line, message):
+    np.save("narrow", QUERIES[:, :5])
+    np.save("pickled", np.array([{}]), allow_pickle=True)
+    Path("cut.npy").write_bytes(Path("q.npy").read_bytes()[:-9])
+    Path("text").write_text("0.1,0.2\n")
+    Path("link").symlink_to("q.npy")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    (error,) = run(line, fails=True).splitlines()
+    assert message in error
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_help_loads_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "csls_rerank", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--reference" in done.stdout
+    assert "click" in done.stderr
+    assert "numpy" not in done.stderr

@@ -1,0 +1,267 @@
+import signal
+
+import faiss
+import numpy as np
+import oracle
+import pytest
+from engines import Kind, clustered, engine_bytes, faiss_index, hnswlib_index
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from csls_rerank import CSLS, CSLSIndex, InvertedSoftmax, Sinkhorn, compute_penalties
+
+STORED, REFERENCE, QUERIES = clustered(600, 1), clustered(60, 2, shift=1), clustered(5, 3)
+KINDS = [
+    Kind("Flat"),
+    Kind("IDMap2,Flat", sparse_ids=True),
+    Kind("HNSW16", "l2"),
+    Kind("IVF4,Flat"),
+    Kind("IDMap,IVF4,Flat", sparse_ids=True),
+    Kind("PQ16x4fs", originals=True),
+    Kind("IVF4,PQ16x4fs", originals=True),
+    Kind("hnswlib", "cosine"),
+    Kind("usearch:f32", "cos"),
+]
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_any_sequence_of_calls_equals_a_fresh_fit(kind, tmp_path):
+    class Machine(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.model, self.gone, self.reference, self.k = {}, [], REFERENCE, 10
+            options = {"vectors": STORED[:0]} if kind.originals else {}
+            self.index = CSLSIndex(kind.make(STORED[:0]), REFERENCE, **options)
+
+        @rule(
+            count=st.integers(0, 70),
+            seed=st.integers(0, 99),
+            first=st.none() | st.integers(0, 2**62),
+        )
+        def add(self, count, seed, first):
+            vectors = clustered(count, seed)
+            ids = None if first is None else first + 2 * np.arange(count)
+            if ids is not None and self.model.keys() & set(ids.tolist()):
+                with pytest.raises(ValueError, match="already"):
+                    self.index.add(vectors, ids)
+                return
+            added = self.index.add(vectors, ids).tolist()
+            assert not self.model.keys() & set(added)
+            self.model |= dict(zip(added, vectors, strict=True))
+
+        @precondition(lambda self: self.model)
+        @rule(data=st.data(), most=st.booleans())
+        def remove(self, data, most):
+            ids = set(data.draw(st.lists(st.sampled_from(sorted(self.model)), max_size=5)))
+            ids = self.model.keys() - ids if most else ids
+            self.index.remove(ids)
+            self.model = {id_: row for id_, row in self.model.items() if id_ not in ids}
+            self.gone += sorted(ids)
+
+        @precondition(lambda self: self.gone and self.gone[-1] not in self.model)
+        @rule(seed=st.integers(0, 99))
+        def add_again(self, seed):
+            id_ = self.gone.pop()
+            self.model[id_] = clustered(1, seed)[0]
+            self.index.add(self.model[id_], [id_])
+
+        @rule(seed=st.integers(0, 3), k=st.integers(1, 12))
+        def refit(self, seed, k):
+            self.reference, self.k = clustered(40, seed), k
+            self.index.refit(self.reference, CSLS(k))
+
+        @rule()
+        def reload(self):
+            self.index.save(tmp_path / "index")
+            self.index = CSLSIndex.load(tmp_path / "index")
+
+        @invariant()
+        def equals_the_oracle(self):
+            assert self.index.ids.tolist() == sorted(self.model)
+            result = self.index.search(QUERIES, 8, candidates=1000)
+            if self.model:
+                stored = np.array(list(self.model.values()))
+                expected = oracle.csls(QUERIES, stored, self.reference, self.k)
+                oracle.assert_exact(result, expected, list(self.model))
+            else:
+                assert (result.ids == -1).all()
+
+    run_state_machine_as_test(Machine, settings=settings(max_examples=15, stateful_step_count=14))
+
+
+@pytest.mark.parametrize("kind", ["flat", "hnsw", "IVF4,Flat", "hnswlib"])
+@pytest.mark.parametrize(
+    ("method", "reference"),
+    [(CSLS(), "self"), (Sinkhorn(), REFERENCE), (InvertedSoftmax(), REFERENCE)],
+    ids=["self", "sinkhorn", "softmax"],
+)
+def test_updates_equal_a_fresh_fit_under_every_method(kind, method, reference):
+    index = CSLSIndex.build(STORED[:400], reference, kind=kind, method=method)
+    index.add(STORED[400:])
+    np.testing.assert_allclose(
+        index.penalties(index.ids), compute_penalties(STORED, reference, method), atol=2e-5
+    )
+    index.remove(range(100))
+    np.testing.assert_allclose(
+        index.penalties(index.ids), compute_penalties(STORED[100:], reference, method), atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("kind", ["hnsw", "hnswlib"])
+def test_a_graph_grown_from_empty_keeps_its_recall(real, kind):
+    index = CSLSIndex.build(real["en"][:0], real["bn"][::2], kind=kind)
+    for part in np.array_split(real["en"], 40):
+        index.add(part)
+    expected = oracle.csls(real["bn"][1::2], real["en"], real["bn"][::2])
+    assert oracle.recall(index.search(real["bn"][1::2]).ids, expected) >= 0.98
+
+
+def test_removal_does_not_renumber():
+    index = CSLSIndex(faiss_index("Flat", STORED[:5]), REFERENCE)
+    index.remove([1])
+    assert index.search(STORED[4], 1).ids.item() == 4
+    engine = faiss_index("IDMap,IVF16,Flat", STORED, ids=5000 + np.arange(600))
+    index = CSLSIndex(engine, REFERENCE)
+    index.remove(5000)
+    assert index.search(STORED[1], 1).ids.item() == 5001
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_a_refused_call_changes_nothing(kind):
+    engine = kind.make(STORED)
+    index = CSLSIndex(engine, REFERENCE, vectors=STORED if kind.originals else None)
+    before, result, taken = engine_bytes(engine), index.search(QUERIES), kind.ids(600)[0]
+    broken = QUERIES.copy()
+    broken[-1, 3] = np.nan
+    for call, error, message in [
+        (lambda: index.add(QUERIES[:2], [9007, 9007]), ValueError, "duplicate id 9007"),
+        (lambda: index.add(broken), ValueError, "row 4"),
+        (lambda: index.add(QUERIES[:2], [9007, taken]), ValueError, "already"),
+        (lambda: index.add(QUERIES[:2], [9007, -1]), ValueError, "negative"),
+        (lambda: index.add(QUERIES[:2], [9007]), ValueError, "1 entries for 2"),
+        (lambda: index.add(QUERIES[:1], [9007.5]), TypeError, "integers"),
+        (lambda: index.add(QUERIES[:1], np.array([2**63], np.uint64)), ValueError, "int64"),
+        (lambda: index.remove([taken, 9007]), KeyError, "9007"),
+        (lambda: index.refit(REFERENCE[:3]), ValueError, "fewer"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+    assert engine_bytes(engine) == before
+    np.testing.assert_array_equal(index.search(QUERIES).scores, result.scores)
+
+
+def test_ctrl_c_waits_for_the_end_of_a_change(monkeypatch):
+    index = CSLSIndex.build(STORED, REFERENCE)
+    engine = index._state.contents.engine
+    add = engine.add
+    monkeypatch.setattr(engine, "add", lambda *a: (add(*a), signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        index.add(QUERIES)
+    expected = oracle.csls(QUERIES, np.vstack([STORED, QUERIES]), REFERENCE)
+    oracle.assert_exact(index.search(QUERIES), expected)
+
+
+def assert_demands_refit(index, tmp_path):
+    for call in (
+        lambda: index.search(QUERIES),
+        lambda: index.add(QUERIES),
+        lambda: index.remove([3]),
+        lambda: index.penalties([3]),
+        lambda: index.save(tmp_path / "index"),
+    ):
+        with pytest.raises(RuntimeError, match=r"refit\(\)"):
+            call()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.originals], ids=str)
+def test_a_direct_add_is_caught_and_refit_keeps_earlier_removals(kind, tmp_path):
+    engine, ids = kind.make(STORED[:100]), kind.ids(100)
+    index = CSLSIndex(engine, REFERENCE)
+    index.remove(ids[:1])
+    new_ids = ids.max() + 1 + np.arange(500)
+    if kind.spec == "hnswlib":
+        engine.resize_index(600)
+        engine.add_items(STORED[100:], new_ids)
+    elif kind.spec.startswith("usearch"):
+        engine.add(new_ids, STORED[100:])
+    elif "I" in kind.spec:
+        engine.add_with_ids(STORED[100:], new_ids)
+    else:
+        engine.add(STORED[100:])
+    assert_demands_refit(index, tmp_path)
+    index.refit()
+    expected = oracle.csls(QUERIES, STORED[1:], REFERENCE)
+    oracle.assert_exact(index.search(QUERIES, candidates=600), expected, [*ids[1:], *new_ids])
+
+
+@pytest.mark.parametrize("factory", ["Flat", "IDMap,Flat", "IVF16,Flat", "SQ8", "PQ16x4fs"])
+def test_a_direct_removal_followed_by_an_add_is_caught(factory, tmp_path):
+    named = factory.startswith("I")
+    engine = faiss_index(factory, STORED, ids=np.arange(600) if named else None)
+    index = CSLSIndex(engine, REFERENCE)
+    engine.remove_ids(np.array([7]))
+    engine.add_with_ids(-STORED[7:8], np.array([7])) if named else engine.add(-STORED[7:8])
+    assert_demands_refit(index, tmp_path)
+    index.refit()
+    np.testing.assert_array_equal(
+        index.search(QUERIES).ids, CSLSIndex(engine, REFERENCE).search(QUERIES).ids
+    )
+
+
+def test_our_own_ids_survive_a_direct_removal():
+    engine = faiss_index("Flat", STORED[:0])
+    index = CSLSIndex(engine, REFERENCE)
+    index.add(STORED, 1000 + np.arange(600))
+    engine.remove_ids(np.array([0, 1]))
+    index.refit()
+    expected = oracle.csls(QUERIES, STORED[2:], REFERENCE)
+    oracle.assert_exact(index.search(QUERIES), expected, 1002 + np.arange(598))
+
+
+def test_a_reset_graph_is_not_read(tmp_path):
+    engine = faiss_index("HNSW16", STORED)
+    index = CSLSIndex(engine, REFERENCE)
+    engine.reset()
+    engine.add(STORED[::-1].copy())
+    assert_demands_refit(index, tmp_path)
+
+
+def test_a_label_swapped_directly_is_caught_when_met():
+    engine = hnswlib_index("cosine", STORED, allow_replace_deleted=True)
+    index = CSLSIndex(engine, REFERENCE)
+    engine.mark_deleted(5)
+    engine.add_items(QUERIES[:1], [777], replace_deleted=True)
+    with pytest.raises(RuntimeError, match="refit"):
+        index.search(QUERIES)
+
+
+def test_refit_asks_for_the_originals_of_vectors_added_directly():
+    engine = faiss_index("SQ8", STORED[:500])
+    index = CSLSIndex(engine, REFERENCE, vectors=STORED[:500])
+    engine.add(STORED[500:])
+    with pytest.raises(ValueError, match=r"refit\(vectors="):
+        index.refit()
+    index.refit(vectors=STORED)
+    expected = oracle.csls(QUERIES, STORED, REFERENCE)
+    oracle.assert_exact(index.search(QUERIES, candidates=300), expected)
+
+
+@pytest.mark.parametrize("factory", ["Flat", "IVF4,Flat"])
+def test_tombstones_of_a_mapped_index_hold_once_it_is_writable(factory, tmp_path):
+    faiss.write_index(faiss_index(factory, STORED), str(tmp_path / "engine"))
+    index = CSLSIndex(faiss.read_index(str(tmp_path / "engine"), faiss.IO_FLAG_MMAP_IFC), REFERENCE)
+    index.remove([0, 1])
+    index.save(tmp_path / "index")
+    index = CSLSIndex.load(tmp_path / "index")
+    index.refit()
+    index.add(QUERIES[0], [1])
+    expected = oracle.csls(QUERIES, np.vstack([QUERIES[:1], STORED[2:]]), REFERENCE)
+    oracle.assert_exact(index.search(QUERIES, candidates=300), expected, np.arange(1, 600))
+    assert index.engine.ntotal == 599
