@@ -1,7 +1,7 @@
 """Build an aligned corpus from the names that Unicode CLDR gives to emoji and symbols.
 
-    npm pack cldr-annotations-full@47.0.0
-    python -m benchmarks.cldr cldr-annotations-full-47.0.0.tgz cldr_names.tsv
+npm pack cldr-annotations-full@47.0.0
+python -m benchmarks.cldr cldr-annotations-full-47.0.0.tgz cldr_names.tsv
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Rebuild the vectors that ship with the demo, and their credit.
 
-    npm pack cldr-annotations-full@47.0.0
-    python -m benchmarks.demo_vectors cldr-annotations-full-47.0.0.tgz
+npm pack cldr-annotations-full@47.0.0
+python -m benchmarks.demo_vectors cldr-annotations-full-47.0.0.tgz
 """
 
 from __future__ import annotations

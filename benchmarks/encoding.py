@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DEFAULT_CACHE = Path.home() / ".cache" / "csls_rerank"
 MAX_TOKENS = 128
+_BATCH_TOKENS = 1024
 
 
 @lru_cache(maxsize=1)
@@ -31,6 +33,19 @@ def load_model(name: str, bfloat16: bool = False) -> Any:
     return model.to(torch.bfloat16) if bfloat16 else model
 
 
+def _encode_distinct(texts: list[str], model: Any) -> dict[str, np.ndarray]:
+    """Batches texts of equal token count, since padding would be a third of the work."""
+    tokens = model.tokenizer(texts, truncation=True, max_length=model.max_seq_length)["input_ids"]
+    groups = defaultdict(list)
+    for text, ids in zip(texts, tokens, strict=True):
+        groups[len(ids)].append(text)
+    encoded: dict[str, np.ndarray] = {}
+    for length, group in groups.items():
+        rows = model.encode(group, batch_size=_BATCH_TOKENS // length, convert_to_tensor=True)
+        encoded.update(zip(group, rows.float().cpu().numpy(), strict=True))
+    return encoded
+
+
 def encode(
     texts: Sequence[str], model: str, cache: Path = DEFAULT_CACHE, bfloat16: bool = False
 ) -> np.ndarray:
@@ -41,11 +56,8 @@ def encode(
         return np.load(path)
 
     # Equal texts must get equal vectors, whatever they are batched with.
-    row_of = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-    encoded = load_model(model, bfloat16).encode(
-        list(row_of), batch_size=64, convert_to_tensor=True
-    )
-    vectors = encoded.float().cpu().numpy()[[row_of[text] for text in texts]]
+    encoded = _encode_distinct(list(dict.fromkeys(texts)), load_model(model, bfloat16))
+    vectors = np.stack([encoded[text] for text in texts])
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
     cache.mkdir(parents=True, exist_ok=True)

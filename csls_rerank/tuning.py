@@ -23,7 +23,7 @@ from .reports import Layout, Report
 _FOLDS = 10
 _LEAST_QUERIES = 10
 _TIE = 2e-6
-_EVIDENCE = 1.5  # standard errors by which a method must beat cosine
+_EVIDENCE = 2.0  # standard errors by which a method must beat cosine
 _SINKHORN_TOLERANCE = 0.25  # enough to compare settings, in about two passes each
 _CSLS_KS, _CSLS_WEIGHTS = (3, 10), (0.5, 1.0, 1.5)
 _SINKHORN_TEMPERATURES, _SINKHORN_WEIGHTS = (0.5, 0.3), (0.5, 0.9, 1.0)
@@ -166,8 +166,11 @@ def _ranks(
 
 
 def _choose(ranks: np.ndarray) -> int:
-    """The best row by reciprocal rank, among those that clearly beat row 0."""
-    gains = 1 / ranks - 1 / ranks[0]
+    """The best row among those that clearly beat row 0.
+
+    1 / sqrt(rank) uses near misses too, so it picks better than Recall@1 itself does.
+    """
+    gains = ranks**-0.5 - ranks[0] ** -0.5
     means, errors = gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(ranks.shape[1])
     supported = (means > _EVIDENCE * errors) & ((ranks == 1).sum(axis=1) >= (ranks[0] == 1).sum())
     return int(np.where(supported, means, 0).argmax())

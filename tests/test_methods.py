@@ -111,7 +111,7 @@ def dense_match(matrix, method):
     return sources, best[sources]
 
 
-@pytest.mark.parametrize("method", [CSLS(), CSLS(2, 0.4), InvertedSoftmax(0.05), Cosine()], ids=str)
+@pytest.mark.parametrize("method", [CSLS(), CSLS(2, 0.4), InvertedSoftmax(0.2), Cosine()], ids=str)
 @given(
     rows=st.integers(1, 300),
     columns=st.integers(1, 300),

@@ -1,0 +1,1 @@
+"""Experiments and speed measurements, built on the library's public names."""
