@@ -89,14 +89,14 @@ def unit_vectors(values: Any, name: str, d: int | None = None, first_row: int = 
         and values.flags.c_contiguous
         and values.flags.aligned
     ):  # the usual query, kept short
-        units = np.empty(values.shape, _FLOAT32)
+        units: np.ndarray = np.empty(values.shape, _FLOAT32)
         if normalise(values, units, NO_FLOATS) < 0:
             return units
     matrix = as_matrix(values, name, d)
     units = np.empty(matrix.shape, _FLOAT32)
     for start, stop in block_ranges(*matrix.shape):
         with np.errstate(over="ignore"):
-            block = np.require(matrix[start:stop], _FLOAT32, "CA")
+            block = np.require(matrix[start:stop], _FLOAT32, ["C", "A"])
         if normalise(block, units[start:stop], NO_FLOATS) >= 0:
             block = _rescaled(matrix[start:stop], name, first_row + start)
             normalise(block, units[start:stop], NO_FLOATS)
@@ -165,7 +165,7 @@ def as_integers(values: Any, name: str) -> np.ndarray:
         raise TypeError(f"{name} must be integers that fit int64, got {array.dtype}{hint}")
     if array.size and array.dtype == np.uint64 and array.max() > np.iinfo(np.int64).max:
         raise ValueError(f"{name} holds {array.max()}, which does not fit int64")
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def as_ids(values: Any, name: str) -> np.ndarray:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .arrays import NO_FLAGS, NO_FLOATS, centre_of, with_room
-from .kernels import simd
-from .kernels.codes import COLUMN_SIDE, ROW_SIDE, Panels, encode, interleave
-from .kernels.simd import PANEL, TILE_ROWS
+from .kernels.codes import COLUMN_SIDE, ROW_SIDE, Panels, code_width, encode, interleave
+from .kernels.products import PANEL, TILE_ROWS, instruction_set
 from .kernels.topk import BEST, ROUNDING, Lists, new_lists, screen_codes, screen_products
 from .parallel import even_chunk, run_chunks, serial_blas
 
@@ -22,7 +21,7 @@ _LIST_ENTRIES = 1 << 16  # rows times k in one chunk, which bounds its scratch s
 
 
 def int8_is_fast() -> bool:
-    return simd.has_int8_dot()
+    return instruction_set() is not None
 
 
 class Ranked(NamedTuple):
@@ -42,9 +41,10 @@ def best_of(parts: list[Ranked], k: int) -> Ranked:
 def encode_rows(
     vectors: np.ndarray, centres: np.ndarray, side: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    codes = np.zeros((len(vectors), -(-vectors.shape[1] // 4) * 4), np.int8)
+    narrow = instruction_set() == "avx2"
+    codes = np.zeros((len(vectors), code_width(vectors.shape[1], side, narrow)), np.int8)
     terms = np.empty((len(vectors), 5), np.float32)
-    encode(vectors, centres, side, codes, terms)
+    encode(vectors, centres, side, narrow, codes, terms)
     return codes, terms
 
 

@@ -82,7 +82,7 @@ class State:
     def sample_stored(self, size: int) -> np.ndarray:
         table = self.contents.table
         slots = table.live_slots()[spread_sample(table.live, size)]
-        rows = self.contents.reader()(slots) if len(slots) else []
+        rows: Any = self.contents.reader()(slots) if len(slots) else []
         return unit_vectors(rows, "index", self.contents.d)
 
     def _settings(self) -> Settings:

@@ -26,7 +26,7 @@ class Table:
     def __init__(self, columns: dict[str, np.ndarray], next_id: int = 0) -> None:
         self._buffers = columns
         self.size = len(columns["ids"])
-        self.next_id = next_id
+        self.next_id, self.live = next_id, 0
         self.buckets = np.empty(0, np.int32)
         self._refresh(0)
 

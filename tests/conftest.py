@@ -29,7 +29,7 @@ def real():
 
 @pytest.fixture(params=["int8", "blas"])
 def path(request, monkeypatch):
-    """Both kernels run on every machine: without VNNI the int8 tile is plain vector code."""
+    """Both kernels run on every machine: without AVX2 the int8 tile is plain vector code."""
     monkeypatch.setattr(nearest, "int8_is_fast", lambda: request.param == "int8")
     return request.param
 

@@ -1,6 +1,7 @@
 """Real indexes of every supported type, and data to put in them."""
 
 import importlib.util
+import re
 from dataclasses import dataclass
 
 import faiss
@@ -24,7 +25,8 @@ def clustered(count, seed, d=D, shift=0.5):
 def faiss_index(factory, vectors, metric="ip", ids=None, nprobe=None):
     kind = faiss.METRIC_INNER_PRODUCT if metric == "ip" else faiss.METRIC_L2
     d = vectors.shape[1]
-    index = faiss.index_factory(d, factory, kind)
+    # "np" skips polysemous training, which takes seconds and changes no distance.
+    index = faiss.index_factory(d, re.sub(r"(PQ\d+x4)\b", r"\1np", factory), kind)
     if factory.startswith("OPQ"):  # its full training takes seconds
         rotation = faiss.downcast_VectorTransform(index.chain.at(0))
         rotation.niter = rotation.niter_pq_0 = 1

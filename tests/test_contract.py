@@ -47,7 +47,8 @@ def assert_matches(case, result, rows, stored=STORED, ids=None):
     errors = scores - np.take_along_axis(expected, oracle.columns_of(found, ids), 1)
     if case.kind.exact:  # r_k(x) is approximate, and the same along a row
         assert np.ptp(errors, axis=1).max() < 2e-5
-    assert np.abs(errors).mean() < (0.005 if case.kind.exact else 0.15)
+    lossy = 0.25 if "RaBitQ" in case.kind.spec else 0.15  # RaBitQ keeps 32 bits of a vector here
+    assert np.abs(errors).mean() < (0.005 if case.kind.exact else lossy)
 
 
 def assert_same(a, b):

@@ -1,4 +1,5 @@
 import _thread
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from csls_rerank import CSLS, CSLSIndex, compute_penalties, nearest
 from csls_rerank.fitting.reference import repeated_rows
+from csls_rerank.kernels.products import instruction_set
 
 
 def awkward(random, count, d, shape):
@@ -155,26 +157,57 @@ def test_progress(capsys, monkeypatch, terminal, progress, shown):
     assert (out, "100%" in err, bool(err)) == ("", shown, shown)
 
 
-def test_a_cpu_without_vnni_never_meets_it(tmp_path, monkeypatch):
-    script = """
+@pytest.mark.parametrize("d", [4, 126, 128, 130, 512, 4096])
+def test_the_largest_sums_of_codes_do_not_overflow(path, random, d):
+    """Each vector meets itself and its opposite, with its length in a few or all coordinates."""
+    signs = random.choice([-1.0, 1.0], (120, d))
+    widths = np.geomspace(1, d, len(signs))[:, None]
+    flat = signs * (np.arange(d) < widths)
+    paired = signs * (np.arange(d) < 2 * widths) * (np.arange(d) % 4 < 2)
+    vectors = np.vstack([flat, paired, -flat, -paired])
+    np.testing.assert_allclose(compute_penalties(vectors, vectors, CSLS(1)), 1, atol=1e-5)
+
+
+def run_as_cpu(name, features, script, cache):
+    environment = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": cache}
+    preamble = f"import sys; sys.path[:] = {sys.path!r}"
+    subprocess.run(
+        [sys.executable, "-c", preamble + script], check=True, env=os.environ | environment
+    )
+
+
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
+def test_a_cpu_never_meets_instructions_that_it_lacks(tmp_path, features):
+    if features and instruction_set() != "vnni":
+        pytest.skip("every other test already runs on this CPU's best instructions")
+    script = f"""
 import numpy as np, oracle
 from engines import clustered
 from csls_rerank import CSLSIndex, compute_penalties, nearest
 from csls_rerank.kernels import topk, walk
-stored, reference = clustered(500, 1), clustered(200, 2)
+has_avx2 = {bool(features)}
+stored, reference = clustered(500, 1, 200), clustered(200, 2, 200)
 expected = oracle.csls_penalties(stored, reference)
-assert not nearest.int8_is_fast()
+assert nearest.int8_is_fast() == has_avx2
 found = CSLSIndex.build(stored, reference, kind="hnsw").search(reference, candidates=60).ids
 assert oracle.recall(found, oracle.scores(reference, stored, expected)) > 0.98
-assert topk.screen_codes._dispatcher is None
+assert (topk.screen_codes._dispatcher is not None) == has_avx2
 nearest.int8_is_fast = lambda: True
 assert np.abs(compute_penalties(stored, reference) - expected).max() < 1e-5
-for kernel in (walk.walk, topk.screen_codes, topk.screen_products):
+for kernel in (walk.walk, topk.screen_codes):
     (assembly,) = kernel.compile().inspect_asm().values()
     assert "mul" in assembly and "vpdpbusd" not in assembly and "zmm" not in assembly
+    assert ("ymm" in assembly) == has_avx2
 """
-    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.syspath_prepend(".")
-    preamble = f"import sys; sys.path[:] = {sys.path!r}"
-    subprocess.run([sys.executable, "-c", preamble + script], check=True)
+    run_as_cpu("generic", features, script, tmp_path)
+
+
+@pytest.mark.skipif(instruction_set() != "avx2", reason="for x86 CPUs that cannot run them")
+def test_the_vnni_kernels_compile(tmp_path):
+    script = """
+from csls_rerank.kernels import topk, walk
+for kernel in (walk.walk, topk.screen_codes):
+    (assembly,) = kernel.compile().inspect_asm().values()
+    assert "vpdpbusd" in assembly
+"""
+    run_as_cpu("znver4", "+avx512vnni,+avx512bw", script, tmp_path)

@@ -43,7 +43,7 @@ def dominance(observations: pd.DataFrame, predictors: list[str]) -> pd.Series:
     The weights sum to the full model's R².
     """
     sizes = range(len(predictors))
-    explained = {
+    explained: dict[Any, float] = {
         frozenset(subset): least_squares(observations, list(subset)).rsquared
         for size in sizes
         for subset in combinations(predictors, size + 1)

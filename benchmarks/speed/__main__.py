@@ -25,10 +25,13 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 def _machine() -> str:
     from llvmlite.binding import get_host_cpu_name
 
+    from csls_rerank.kernels.products import instruction_set
+
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("faiss-cpu", "hnswlib", "numba", "numpy")
     )
-    return f"{os.cpu_count()} cores ({get_host_cpu_name()}), Python {platform.python_version()}, {packages}"
+    cpu = f"{get_host_cpu_name()}, int8 on {(instruction_set() or 'nothing').upper()}"
+    return f"{os.cpu_count()} cores ({cpu}), Python {platform.python_version()}, {packages}"
 
 
 @click.command()

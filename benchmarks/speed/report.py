@@ -103,11 +103,13 @@ def _hnsw(rows: list[Row]) -> Iterator[str]:
     default = next(row for row in rows if row["operation"] == "hnsw" and not row["depth"])
     graph, flat = (row for row in rows if row["operation"] == "details")
     yield (
-        f"The calibrated default beam was {graph['default_depth']}: {_figure(_micros(default))} microseconds at "
-        f"recall {default['recall']:.3f}. There, r_k(x) from the walk differed from the exact value by "
-        f"{graph['query_term_error_mean']:.5f} on average and {graph['query_term_error_99']:.4f} at the 99th percentile. "
-        f"The int8 copy took {graph['int8_share']:.1%} of the float32 vectors ({flat['int8_share']:.1%} on a flat index); "
-        f"with `low_memory=True` the wrapper held {graph['low_memory_bytes']:.0f} bytes a vector."
+        f"The calibrated default beam was {graph['default_depth']}: {_figure(_micros(default))} "
+        f"microseconds at recall {default['recall']:.3f}. There, r_k(x) from the walk differed "
+        f"from the exact value by {graph['query_term_error_mean']:.5f} on average and "
+        f"{graph['query_term_error_99']:.4f} at the 99th percentile. The int8 copy took "
+        f"{graph['int8_share']:.1%} of the float32 vectors ({flat['int8_share']:.1%} on a flat "
+        f"index); with `low_memory=True` the wrapper held {graph['low_memory_bytes']:.0f} bytes "
+        "a vector."
     )
 
 
@@ -183,30 +185,57 @@ def _wide(rows: list[Row]) -> Iterator[str]:
 
 
 _SECTIONS = {
-    "fit": ("Penalties", _ratios, "Preparation is included. NumPy is the bare float32 product, with no top k."),
+    "fit": (
+        "Penalties",
+        _ratios,
+        "Preparation is included. NumPy is the bare float32 product, with no top k.",
+    ),
     "hnsw": (
-        "FAISS HNSW", _hnsw,
-        "All search one `IndexHNSWFlat` (M=32), except *extra dimension*: a second graph, built with the penalty "
-        "appended to each vector. *Over-fetch* takes the whole beam from FAISS and re-ranks it in NumPy. "
-        "*FAISS cosine* is the plain search, whose recall of the CSLS results is low by nature.",
+        "FAISS HNSW",
+        _hnsw,
+        "All search one `IndexHNSWFlat` (M=32), except *extra dimension*: a second graph, built "
+        "with the penalty appended to each vector. *Over-fetch* takes the whole beam from FAISS "
+        "and re-ranks it in NumPy. *FAISS cosine* is the plain search, whose recall of the CSLS "
+        "results is low by nature.",
     ),
-    "flat": ("Flat index", _searches, "NumPy is the bare matrix-vector product. kiez re-ranks 64 candidates."),
-    "fetch": ("IVF and hnswlib", _searches, "Both sides fetch 64 candidates; IVF probes 16 of about sqrt(n) lists."),
-    "match": ("Matching and tuning", _ratios, "The two `faiss.knn` passes look only at each side's ten nearest; `match` is exact. Peak memory is the whole process's, with its inputs."),
+    "flat": (
+        "Flat index",
+        _searches,
+        "NumPy is the bare matrix-vector product. kiez re-ranks 64 candidates.",
+    ),
+    "fetch": (
+        "IVF and hnswlib",
+        _searches,
+        "Both sides fetch 64 candidates; IVF probes 16 of about sqrt(n) lists.",
+    ),
+    "match": (
+        "Matching and tuning",
+        _ratios,
+        "The two `faiss.knn` passes look only at each side's ten nearest; `match` is exact. Peak "
+        "memory is the whole process's, with its inputs.",
+    ),
     "scale": (
-        "Ten times the size, and Dask", _scale,
-        "Vectors stream from a file. Those beyond the real ones are blends of two real ones. Dask runs one "
-        "single-threaded worker process a core, on this machine.",
+        "Ten times the size, and Dask",
+        _scale,
+        "Vectors stream from a file. Those beyond the real ones are blends of two real ones. Dask "
+        "runs one single-threaded worker process a core, on this machine.",
     ),
-    "start": ("Start-up", _start, "Whole commands. Only *first demo* compiles. The loads open the HNSW index; the command line searches the whole batch."),
+    "start": (
+        "Start-up",
+        _start,
+        "Whole commands. Only *first demo* compiles. The loads open the HNSW index; the command "
+        "line searches the whole batch.",
+    ),
     "wide": (
-        "Every call, on every engine", _wide,
-        "Milliseconds, on synthetic hub-heavy vectors with a reference of 5,000. The `k=` rows are per query in a "
-        "batch of 200, and *one* is one query a call; in brackets is the engine's own search at the same depth. "
-        "*allow* is one filtered query; *add* and *remove* are of one vector. Wrap, refit, save and load are timed "
-        "once. `ivfpq` (FastScan) and `scann` have `vectors=`, so our times include exact rescoring.",
+        "Every call, on every engine",
+        _wide,
+        "Milliseconds, on synthetic hub-heavy vectors with a reference of 5,000. The `k=` rows "
+        "are per query in a batch of 200, and *one* is one query a call; in brackets is the "
+        "engine's own search at the same depth. *allow* is one filtered query; *add* and *remove* "
+        "are of one vector. Wrap, refit, save and load are timed once. `ivfpq` (FastScan) and "
+        "`scann` have `vectors=`, so our times include exact rescoring.",
     ),
-}  # fmt: skip
+}
 
 
 def _plot(rows: list[Row], path: Path) -> None:
@@ -244,10 +273,11 @@ def write(results: Path, page: Path) -> None:
         if setting != (setting := (result["data"], result["machine"], sizes)):
             kernels = sorted({kernel for row in result["rows"] for kernel in row["blas"]})
             parts.append(
-                f"Data: {result['data']}; {sizes['stored']:,} stored vectors of {sizes['dimensions']} dimensions, "
-                f"{sizes['reference']:,} reference queries and {sizes['queries']:,} other queries. "
-                f"Machine: {result['machine']}. Each contender runs in its own process, on all cores and on the BLAS "
-                f"kernel that a probe found fastest ({'; '.join(kernels)}). They take turns, and the best round counts."
+                f"Data: {result['data']}; {sizes['stored']:,} stored vectors of "
+                f"{sizes['dimensions']} dimensions, {sizes['reference']:,} reference queries and "
+                f"{sizes['queries']:,} other queries. Machine: {result['machine']}. Each contender "
+                "runs in its own process, on all cores and on the BLAS kernel that a probe found "
+                f"fastest ({'; '.join(kernels)}). They take turns, and the best round counts."
             )
         parts += [f"## {title}", note, *section(result["rows"])]
     if "hnsw" in found:

@@ -60,7 +60,8 @@ def serve() -> None:
     replies, sys.stdout = sys.stdout, sys.stderr  # peers print
     jobs: dict[str, Job] = {}
     for line in sys.stdin:
-        request, reply = json.loads(line), {}
+        request = json.loads(line)
+        reply: dict[str, Any] = {}
         if "function" in request:
             module, name = request["function"].split(".")
             function = getattr(import_module(f"benchmarks.speed.{module}"), name)

@@ -121,10 +121,11 @@ def wipe_vacated_lanes(store: Any) -> None:
         return
     packer = store.get_CodePacker()
     ones = np.full(packer.code_size, 0xFF, np.uint8)
+    pointer = faiss.swig_ptr
     masks = np.zeros((packer.nvec, packer.block_size), np.uint8)  # by lanes in use
     for lanes in range(1, packer.nvec):
         masks[lanes] = masks[lanes - 1]
-        packer.pack_1(ones, lanes - 1, masks[lanes])
+        packer.pack_1_c(pointer(ones), lanes - 1, pointer(masks[lanes]))
     for codes, count in tables:
         blocks, lanes = divmod(count, packer.nvec)
         if lanes:

@@ -54,7 +54,7 @@ class UsearchEngine(Engine):
         self._searching = threading.Lock()
 
     def ids(self) -> np.ndarray:
-        keys = np.asarray(self.index.keys) if len(self.index) else []
+        keys: Any = np.asarray(self.index.keys) if len(self.index) else []
         return np.sort(signed_labels(keys, self.name))
 
     def stamp(self) -> object:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import click
 import numpy as np
 
 from .. import persistence, storage
@@ -80,7 +80,7 @@ def emit(
     if as_json or suffix == ".json":
         lines = [json.dumps(plain(), allow_nan=False)]
     if output is None:
-        click.get_text_stream("stdout").writelines(f"{line}\n" for line in lines)
+        sys.stdout.writelines(f"{line}\n" for line in lines)
         return
     with storage.replacing(output) as file:
         if suffix == ".npz":

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import NO_FLOATS, spread_sample
 from ..kernels.codes import ROW_SIDE, Panels
-from ..kernels.simd import PANEL, TILE_ROWS
+from ..kernels.products import PANEL, TILE_ROWS
 from ..kernels.softmax import Shares, estimate_strip, softmax_rows
 from ..nearest import SMALL_JOB, encode_rows
 from ..parallel import even_chunk, run_chunks, serial_blas

@@ -14,9 +14,15 @@ from .compiling import (
     step,
     vector_step,
 )
-from .simd import PANEL, TILE_ROWS, dot_and_square, full_tile, row_tile
+from .products import PANEL, SPAN, TILE_ROWS, full_tile, row_tile
+from .simd import dot_and_square
 
 ROW_SIDE, COLUMN_SIDE = 0, 1
+# The AVX2 tile has two 16-bit sums for a span, which take its dimensions in alternate pairs.
+# If both sides' codes there have a length of at most 181, the sum is at most 181 ** 2 < 2 ** 15.
+# Rounding adds at most 4 to that length.
+_NARROW_LENGTH = 177
+_NARROW_ROW_LEVEL = 63  # two products with a column's byte must fit in 16 bits too
 
 
 class Quantised(NamedTuple):
@@ -47,9 +53,24 @@ class Panels(NamedTuple):
 
 
 @vector_step
+def _longest_half_span(vector: np.ndarray, inverse: np.float32, centre: np.ndarray) -> np.float32:
+    longest = np.float32(1e-36)
+    for first in range(0, len(vector), SPAN):
+        values, centres = vector[first : first + SPAN], centre[first:]
+        whole, half = np.float32(0), np.float32(0)
+        for j in range(len(values)):
+            centred = values[j] * inverse - centres[j]
+            whole += centred * centred
+            half += centred * centred * np.float32(np.int32(j) >> 1 & 1)
+        longest = max(longest, half, whole - half)
+    return np.sqrt(longest)
+
+
+@vector_step
 def quantise(
-    vectors: np.ndarray, row: int, centres: np.ndarray, side: int, code: np.ndarray
+    vectors: np.ndarray, row: int, centres: np.ndarray, side: int, narrow: bool, code: np.ndarray
 ) -> Quantised:
+    """`narrow` keeps the codes small enough for the AVX2 tile."""
     d = vectors.shape[1]
     vector, centre, other = vectors[row], centres[side], centres[1 - side]
     inverse = np.float32(1) / np.sqrt(dot_and_square(vector, 0, vector, 0, d)[0])
@@ -62,11 +83,15 @@ def quantise(
         square += centred * centred
     if side == ROW_SIDE:
         shift += dot_and_square(centre, 0, other, 0, d)[0]
-    scale, steps = largest / np.float32(127), np.float32(127) / largest
+    top = np.float32(_NARROW_ROW_LEVEL if narrow and side == ROW_SIDE else 127)
+    steps = top / largest
+    if narrow:
+        steps = min(steps, np.float32(_NARROW_LENGTH) / _longest_half_span(vector, inverse, centre))
+    scale = np.float32(1) / steps
     lost, total = np.float32(0), np.float32(0)
     for j in range(d):
         centred = vector[j] * inverse - centre[j]
-        level = min(max(np.rint(centred * steps), np.float32(-127)), np.float32(127))
+        level = min(max(np.rint(centred * steps), -top), top)
         code[j] = np.int32(level)
         error = centred - level * scale
         lost += error * error
@@ -75,13 +100,35 @@ def quantise(
     return Quantised(scale, shift, np.sqrt(square) + residual, residual, total)
 
 
+@step
+def _write_starts(code: np.ndarray, d: int) -> None:
+    """Panels hold code + 128, so each 16-bit sum starts at -128 times its codes' total."""
+    place = (d + 3) // 4 * 4
+    for first in range(0, d, SPAN):
+        values, whole, second = code[first : min(first + SPAN, d)], np.int32(0), np.int32(0)
+        for j in range(len(values)):
+            whole = np.int32(whole + values[j])
+            second = np.int32(second + (values[j] if j & 2 else 0))
+        for total in (np.int32(whole - second), second):
+            code[place], code[place + 1] = -128 * total, -128 * total >> 8
+            place += 2
+
+
+def code_width(d: int, side: int, narrow: bool) -> int:
+    return -(-d // 4) * 4 + (4 * -(-d // SPAN) if narrow and side == ROW_SIDE else 0)
+
+
 @kernel
-def encode(vectors: Matrix, centres: Matrix, side: int, codes: Codes, terms: MatrixOut) -> None:
+def encode(
+    vectors: Matrix, centres: Matrix, side: int, narrow: bool, codes: Codes, terms: MatrixOut
+) -> None:
     """Keeps as many fields of `Quantised` as `terms` has columns."""
     for row in range(len(vectors)):
-        fields = quantise(vectors, row, centres, side, codes[row])
+        fields = quantise(vectors, row, centres, side, narrow, codes[row])
         for field in range(terms.shape[1]):
             terms[row, field] = fields[field]
+        if narrow and side == ROW_SIDE:
+            _write_starts(codes[row], vectors.shape[1])
 
 
 @step
@@ -94,10 +141,11 @@ def next_tile(
     bounds: np.ndarray,
 ) -> int:
     """Bounds one panel's cosines for the next few rows, and returns how many rows that was."""
+    stride, width = codes.shape[1], len(words) // (PANEL // 4)
     if row + TILE_ROWS <= len(codes):
-        full_tile(codes[row], row_terms[row], words, terms, codes.shape[1], bounds)
+        full_tile(codes[row], stride, row_terms[row], words, width, terms, bounds)
         return TILE_ROWS
-    row_tile(codes[row], row_terms[row], words, terms, codes.shape[1], bounds)
+    row_tile(codes[row], stride, row_terms[row], words, width, terms, bounds)
     return 1
 
 

@@ -20,7 +20,8 @@ from .compiling import (
     step,
     vector_step,
 )
-from .simd import PANEL, lowest_bit, passing, power_of_two
+from .products import PANEL
+from .simd import lowest_bit, passing, power_of_two
 
 _FLOOR = -100.0  # in powers of two: keeps every share above float32's slow denormals
 _BLOCK = 16 * PANEL  # terms summed in float32 before they go to a float64 total

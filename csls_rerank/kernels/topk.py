@@ -26,7 +26,8 @@ from .compiling import (
     step,
 )
 from .heap import clear, keep, sort_best_first
-from .simd import PANEL, TILE_ROWS, insert_sorted, lowest_bit, passing
+from .products import PANEL, TILE_ROWS
+from .simd import insert_sorted, lowest_bit, passing
 from .vectors import cosine, prefetch_row
 
 PLAIN, PENALISED = 0, 1

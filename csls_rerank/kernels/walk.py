@@ -19,8 +19,9 @@ from .compiling import (
     step,
 )
 from .heap import clear, keep, sort_best_first
+from .products import code_dot
 from .scoring import Scoring, mean_of_found, write_hits
-from .simd import code_dot, prefetch, shift_up
+from .simd import prefetch, shift_up
 from .vectors import cosine, prefetch_row
 
 GAVE_UP = -2  # in a row's first id
@@ -79,7 +80,7 @@ def _estimate(
 ) -> None:
     """Cosines to `count` nodes. The time goes to memory, so reads are asked for early."""
     d = queries.shape[1]
-    scale, shift, code_offset = query
+    scale, shift, code_total = query
     for i in range(count):
         prefetch(penalties, nodes[i])
         if len(graph.codes):
@@ -93,7 +94,7 @@ def _estimate(
                 prefetch_row(graph.codes, np.int64(nodes[i + 4]))
             if i >= 0:
                 node = np.uint64(nodes[i])
-                product = code_dot(query_code, graph.codes, np.int64(node) * d, d) - code_offset
+                product = code_dot(query_code, code_total, graph.codes, np.int64(node) * d, d)
                 coded = np.float32(product) * scale * graph.terms[node, 0]
                 estimates[i] = coded + shift + graph.terms[node, 1]
     else:
@@ -160,8 +161,9 @@ def _explore(
     beam, trail, estimates = scratch.beam, scratch.trail, scratch.estimates
     query = (np.float32(0), np.float32(0), np.int32(0))
     if len(graph.codes):
-        coded = quantise(queries, row, graph.centres, np.int64(ROW_SIDE), scratch.query_code[0])
-        query = (coded.scale, coded.shift, np.int32(128 * np.int64(coded.code_total)))
+        side, code = np.int64(ROW_SIDE), scratch.query_code[0]
+        coded = quantise(queries, row, graph.centres, side, np.bool_(False), code)
+        query = (coded.scale, coded.shift, np.int32(coded.code_total))
     clear(scratch.nearest, scratch.nearest_nodes, scoring.query_k)
 
     # One beam serves every level. Above the lowest only its best node is expanded, and all

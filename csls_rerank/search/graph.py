@@ -33,7 +33,12 @@ class GraphSearcher(Searcher):
             def encode_rows(start: int, stop: int) -> None:
                 rows = slice(first_changed + start, first_changed + stop)
                 encode(
-                    vectors[rows], self._centres, COLUMN_SIDE, self._codes[rows], self._terms[rows]
+                    vectors[rows],
+                    self._centres,
+                    COLUMN_SIDE,
+                    False,
+                    self._codes[rows],
+                    self._terms[rows],
                 )
 
             run_chunks(encode_rows, count - first_changed, block_rows(d) // 4 + 1, self.threads)
