@@ -19,6 +19,7 @@ NO_FLAGS = np.empty(0, np.bool_)
 NO_MATRIX = np.empty((0, 0), np.float32)
 _FLOAT32 = np.dtype(np.float32)
 _BLOCK_VALUES = 1 << 22
+_MOST_THREADS = 256  # an engine would start every one, and abort if it could not
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:
@@ -40,7 +41,9 @@ def as_number(value: Any, name: str, least: float = -math.inf, most: float = mat
 
 
 def as_threads(threads: Any) -> int:
-    return available_threads() if threads is None else as_count(threads, "threads")
+    return (
+        available_threads() if threads is None else min(as_count(threads, "threads"), _MOST_THREADS)
+    )
 
 
 def check_result_size(rows: int, k: int) -> None:
@@ -175,7 +178,9 @@ def as_ids(values: Any, name: str) -> np.ndarray:
     return ids.reshape(-1)
 
 
-def as_distinct_ids(values: Any, name: str, count: int | None = None) -> np.ndarray:
+def as_distinct_ids(
+    values: Any, name: str, count: int | None = None, remedy: str = "give each vector its own"
+) -> np.ndarray:
     """Ids fit to name stored vectors."""
     ids = as_ids(values, name)
     if count is not None and len(ids) != count:
@@ -185,7 +190,7 @@ def as_distinct_ids(values: Any, name: str, count: int | None = None) -> np.ndar
         raise ValueError(f"{name} holds {ordered[0]}; ids must not be negative, -1 marks padding")
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated):
-        raise ValueError(f"{name} holds duplicate id {repeated[0]}; give each vector its own")
+        raise ValueError(f"{name} holds duplicate id {repeated[0]}; {remedy}")
     return ids
 
 
@@ -198,9 +203,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def with_room(buffer: np.ndarray, rows: int) -> np.ndarray:
-    """The buffer, or a copy that holds `rows` and 3% more, so that appends are cheap."""
+    """The buffer, or a copy that holds `rows` and a little more, so that appends are cheap."""
     if rows <= len(buffer):
         return buffer
-    grown = aligned_zeros((rows + rows // 32 + 1, *buffer.shape[1:]), buffer.dtype)
+    grown = aligned_zeros((rows + rows // 64 + 1, *buffer.shape[1:]), buffer.dtype)
     grown[: len(buffer)] = buffer
     return grown

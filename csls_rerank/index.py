@@ -23,12 +23,12 @@ from .arrays import (
 )
 from .backends import adapt
 from .backends.building import build_engine_index
-from .contents import take_stock
 from .fitting.reference import from_queries, is_self
 from .locks import ReadWriteLock
 from .methods import CSLS, Method, as_method
 from .search.base import Request, SearchResult, padded_result
 from .state import Options, State
+from .stocktaking import take_stock
 
 
 class CSLSIndex:
@@ -203,7 +203,7 @@ class CSLSIndex:
             queries = old.reference
             if reference is not None:
                 queries = None if is_self(reference) else from_queries(reference, self.d)
-            contents = take_stock(adapt(self.engine), vectors, ids, old.contents)
+            contents = take_stock(adapt(self.engine), vectors, ids, old.contents, old.outdated)
             state = State.fitted(contents, queries, method, old.options, client)
             with self._lock.exclusive():
                 self._state = state

@@ -35,7 +35,7 @@ def match(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Matches:
-    """The pairs in which each is the other's best match, exactly; ties go to the first row.
+    """The pairs in which each is the other's best match, exactly.
 
     Each side is the other's reference, as given. Scores are those of `CSLSIndex.search` from
     source to target, and `threshold` is the least score kept.

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -53,7 +53,10 @@ def run_chunks(work: Callable[[int, int], object], total: int, chunk: int, threa
             failed = True
             raise
 
-    helpers = [_pool().submit(drain) for _ in range(min(threads, -(-total // chunk)) - 1)]
+    helpers = []
+    with suppress(RuntimeError):  # the pool closes when the main thread ends, before the others
+        for _ in range(min(threads, -(-total // chunk)) - 1):
+            helpers.append(_pool().submit(drain))
     try:
         drain()
     finally:

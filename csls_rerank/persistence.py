@@ -20,6 +20,10 @@ from .streaming import mapped_file, release_pages
 from .table import COLUMN_TYPES, Table
 
 
+class NeedsIndexError(ValueError):
+    """A sidecar was loaded alone."""
+
+
 def save(state: State, path: str | os.PathLike[str], include_index: bool) -> None:
     if os.path.isfile(path) and os.path.getsize(path) and not storage.is_ours(path):
         originals = state.contents.originals
@@ -96,7 +100,7 @@ def _restore(
         engine = adapt(engine_class(settings["engine"]).load(sections, settings["engine_settings"]))
         fingerprint = None if index is None else engine.fingerprint()
     elif index is None:
-        raise ValueError(
+        raise NeedsIndexError(
             f"{source} was saved with include_index=False; pass the index that it was fitted on"
         )
     if index is not None:

@@ -44,6 +44,8 @@ def rerank(
     def rank(start: int, stop: int) -> None:
         rows = slice(start, stop)
         padding = ids[rows] < 0
+        if (lowest := ids[rows].min(initial=0)) < -1:
+            raise ValueError(f"ids holds {lowest}; ids must not be negative, -1 marks padding")
         _check(np.abs(cosines[rows]) <= _COSINE_LIMIT, padding, cosines[rows], start, "cosines")
         _check(np.isfinite(penalties[rows]), padding, penalties[rows], start, "penalties")
         slots = np.arange(padding.size).reshape(padding.shape)

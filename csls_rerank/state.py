@@ -70,8 +70,12 @@ class State:
             reference.drop_codes()
         return cls(contents, reference, method, options)
 
+    @property
+    def outdated(self) -> bool:
+        return self.contents.engine.stamp() != self.stamp
+
     def check(self) -> None:
-        if self.contents.engine.stamp() != self.stamp:
+        if self.outdated:
             raise IndexChangedError
 
     def sample_queries(self, size: int = SAMPLE_SIZE) -> np.ndarray:

@@ -22,7 +22,6 @@ from .reports import Layout, Report
 
 _FOLDS = 10
 _LEAST_QUERIES = 10
-_TIE = 2e-6
 _EVIDENCE = 2.0  # standard errors by which a method must beat cosine
 _SINKHORN_TOLERANCE = 0.25  # enough to compare settings, in about two passes each
 _CSLS_KS, _CSLS_WEIGHTS = (3, 10), (0.5, 1.0, 1.5)
@@ -125,7 +124,7 @@ def _gold_cosines(block: Block, queries: np.ndarray, gold: np.ndarray) -> tuple[
 
 
 def _better(
-    block: Block, queries: np.ndarray, penalties: np.ndarray, bars: np.ndarray
+    block: Block, queries: np.ndarray, penalties: np.ndarray, bars: np.ndarray, answers: np.ndarray
 ) -> np.ndarray:
     parts = []
 
@@ -135,9 +134,9 @@ def _better(
         for first in range(0, len(queries), 1024):
             rows = slice(first, first + 1024)
             part = np.zeros_like(counts[:, rows])
-            count_better(
-                queries[rows] @ block.units[start:stop].T, offsets, bars[:, rows].copy(), part
-            )
+            cosines = queries[rows] @ block.units[start:stop].T
+            places = np.ascontiguousarray(answers[:, rows] - block.start - start)
+            count_better(cosines, offsets, bars[:, rows].copy(), places, part)
             counts[:, rows] = part
         parts.append(counts)
 
@@ -155,12 +154,18 @@ def _ranks(
     blocks: Blocks, queries: np.ndarray, gold: np.ndarray, penalties: np.ndarray
 ) -> np.ndarray:
     """Of each query's best right answer, for each row of penalties."""
+    gold = np.sort(gold)  # of tied answers, the first then counts
     cosines = np.full(gold.shape, -np.inf, np.float32)
     for _, (inside, values) in blocks.map("answers", _gold_cosines, queries, gold):
         cosines[inside] = values
-    bars = np.stack([(2 * cosines - row[gold]).max(axis=1) + np.float32(_TIE) for row in penalties])
+    bars = np.empty((len(penalties), len(gold)), np.float32)
+    answers, every = np.empty(bars.shape, np.int64), np.arange(len(gold))
+    for method, row in enumerate(penalties):
+        scores = 2 * cosines - row[gold]
+        best = scores.argmax(axis=1)
+        bars[method], answers[method] = scores[every, best], gold[every, best]
     ranks = np.ones(bars.shape)
-    for _, better in blocks.map("ranking", _better, queries, penalties, bars):
+    for _, better in blocks.map("ranking", _better, queries, penalties, bars, answers):
         ranks += better
     return ranks
 

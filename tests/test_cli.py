@@ -130,3 +130,10 @@ def test_help_loads_no_numerical_library():
     assert "--reference" in done.stdout
     assert "click" in done.stderr
     assert "numpy" not in done.stderr
+
+
+def test_refitting_keeps_the_method_and_takes_a_sidecar(run):
+    run("fit v.faiss --reference r.npy --method sinkhorn --weight 0.5 --sidecar -o side")
+    assert "--index" in run("fit side --reference q.npy -o new", fails=True)
+    run("fit side --index v.faiss --reference q.npy --temperature 0.1 -o new")
+    assert CSLSIndex.load("new").method == Sinkhorn(0.1, 0.5)

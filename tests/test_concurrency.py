@@ -115,3 +115,21 @@ def test_the_compilation_cache_is_optional(tmp_path, trouble):
         (package / "kernels" / "__pycache__").touch()
         environment |= {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull}
     run()
+
+
+def test_a_thread_that_outlives_the_main_one_can_work():
+    script = """
+import threading, numpy as np
+from csls_rerank import CSLSIndex
+vectors = np.random.default_rng(0).standard_normal((3000, 384))
+index = CSLSIndex.build(vectors, vectors[:200], threads=2)
+
+def work():
+    threading.main_thread().join()
+    index.remove([5])
+    print(len(index), index.cosine_search(vectors[:500], 1).ids[6, 0])
+
+threading.Thread(target=work).start()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "2999 6\n", done.stderr

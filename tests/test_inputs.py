@@ -6,7 +6,16 @@ import pytest
 from engines import clustered, faiss_index, hnswlib_index
 from usearch.index import Index as UsearchIndex
 
-from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn, compute_penalties, match
+from csls_rerank import (
+    CSLS,
+    Cosine,
+    CSLSIndex,
+    InvertedSoftmax,
+    Sinkhorn,
+    compute_penalties,
+    match,
+    rerank,
+)
 
 STORED, REFERENCE, QUERIES = clustered(400, 1), clustered(60, 2), clustered(6, 3)
 
@@ -202,3 +211,8 @@ def test_refused_indexes(message):
 def test_wrong_originals(options, message):
     with pytest.raises(ValueError, match=message):
         CSLSIndex(faiss_index("PQ8x4", STORED, "l2"), REFERENCE, **options)
+
+
+def test_rerank_refuses_negative_ids_rather_than_dropping_them():
+    with pytest.raises(ValueError, match="ids holds -7"):
+        rerank([0.5, 0.4], [-7, 3], [0.1, 0.1])

@@ -136,3 +136,12 @@ def test_reports_print_and_convert(split):
         assert "cosine" in repr(report)
         assert "<th>cosine</th>" in report._repr_html_()
     assert "<script" not in Layout("<script>", [["<script>"]], ["<script>"]).html()
+
+
+def test_tune_breaks_ties_as_a_search_does(real):
+    stored, reference = np.repeat(real["en"][:150], 2, axis=0), real["hi"][200:400]
+    queries, gold = np.repeat(real["ar"][:150], 2, axis=0), np.arange(300)
+    searched = evaluate(CSLSIndex.build(stored, reference), queries, gold).metrics
+    tuned = tune(stored, reference, queries, gold).metrics
+    for name in ("recall@1", "recall@5"):
+        assert 0.1 < tuned[name].cosine == searched[name].cosine

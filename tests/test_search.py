@@ -189,7 +189,8 @@ def test_build(kind, ids):
 def test_memory_beside_the_engine(factory):
     count, reference = 30_000, REFERENCE[:20]
     engine = faiss_index(factory, clustered(count, 1), ids=7 * np.arange(count))
-    CSLSIndex(engine, reference, low_memory=True).search(QUERIES)  # compiles
+    compiling = CSLSIndex(engine, reference, low_memory=True)
+    compiling.search(QUERIES), compiling.add(QUERIES)
     tracemalloc.start()
     index = CSLSIndex(engine, reference, low_memory=True)
     index.add(QUERIES)

@@ -265,3 +265,62 @@ def test_tombstones_of_a_mapped_index_hold_once_it_is_writable(factory, tmp_path
     expected = oracle.csls(QUERIES, np.vstack([QUERIES[:1], STORED[2:]]), REFERENCE)
     oracle.assert_exact(index.search(QUERIES, candidates=300), expected, np.arange(1, 600))
     assert index.engine.ntotal == 599
+
+
+@pytest.mark.parametrize("factory", ["PQ16x4fs_64", "RaBitQfs_64", "IVF4,PQ16x4fs_64"])
+def test_fastscan_with_wide_blocks_is_wrapped_only_under_a_refinement(factory):
+    with pytest.raises(ValueError, match="block size of 32"):
+        CSLSIndex(faiss_index(factory, STORED, "l2"), REFERENCE, vectors=STORED)
+    index = CSLSIndex(faiss_index(f"{factory},RFlat", STORED[:500], "l2"), REFERENCE)
+    index.remove([3])
+    index.add(STORED[500:])
+    kept = np.delete(np.arange(600), 3)
+    found = index.cosine_search(STORED[kept], 1, candidates=200).ids
+    np.testing.assert_array_equal(found[:, 0], kept)
+
+
+def test_switching_the_direct_map_is_a_direct_change(tmp_path):
+    engine = faiss_index("IVF4,Flat", STORED)
+    index = CSLSIndex(engine, REFERENCE)
+    for switched_on, removed in ((True, 5), (False, 6)):
+        engine.make_direct_map(switched_on)
+        with pytest.raises(RuntimeError, match="refit"):
+            index.save(tmp_path / "index")
+        index.refit()
+        index.remove([removed])
+        index.save(tmp_path / "index")
+    loaded = CSLSIndex.load(tmp_path / "index")
+    np.testing.assert_array_equal(loaded.ids, np.delete(np.arange(600), [5, 6]))
+    assert loaded.cosine_search(STORED[7], 1).ids == 7
+
+
+@pytest.mark.parametrize("factory", ["IVF4,SQ8", "IVF4,PQ16x4", "PCA16,IVF4,Flat"])
+def test_refit_does_not_keep_the_original_of_a_replaced_vector(factory):
+    engine = faiss_index(factory, STORED, "l2")
+    index = CSLSIndex(engine, REFERENCE, vectors=STORED)
+    replaced = STORED.copy()
+    replaced[7] = -STORED[7]
+    engine.remove_ids(np.array([7]))
+    engine.add_with_ids(replaced[7:8], np.array([7]))
+    with pytest.raises(ValueError, match=r"refit\(vectors="):
+        index.refit()
+    index.refit(vectors=replaced)
+    assert index.cosine_search(replaced[7], 1).ids == 7
+
+
+def test_originals_partly_out_of_order_are_refused():
+    with pytest.raises(ValueError, match="do not match"):
+        swapped = STORED[[1, 0, *range(2, 600)]]
+        CSLSIndex(faiss_index("SQ8", STORED), REFERENCE, vectors=swapped)
+
+
+def test_a_new_id_is_never_a_removed_one():
+    engine = faiss_index("Flat", STORED)
+    index = CSLSIndex(engine, REFERENCE)
+    index.remove([599])
+    engine.add(QUERIES[:1])
+    index.refit()
+    assert index.cosine_search(QUERIES[0], 1).ids == 600
+    graph = hnswlib_index("cosine", STORED)
+    graph.mark_deleted(599)
+    assert CSLSIndex(graph, REFERENCE).add(QUERIES[0]) == 600

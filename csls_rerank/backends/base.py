@@ -108,6 +108,10 @@ class Engine(ABC):
         """Like `search`, over every one of these labels and no other."""
         raise NotImplementedError
 
+    def first_unused_id(self) -> int:
+        """Above the ids of deleted vectors, if the engine remembers those."""
+        return 0
+
     def beam(self) -> int:
         """The user's own beam width, on a graph."""
         return 0

@@ -73,6 +73,11 @@ class FaissEngine(Engine):
         self.description = f"FAISS {'IndexFlat' if body in FLAT else body}"
         if self._store.metric_type not in _FORMS or self._core.metric_type not in _FORMS:
             raise ValueError(f"the {self.description} must use the inner product or L2 metric")
+        if getattr(self._store, "bbs", 32) != 32:
+            raise ValueError(
+                f"FAISS misreads FastScan blocks of {self._store.bbs} codes, and scrambles them on "
+                "removal; use the default block size of 32, or add a refinement such as RFlat"
+            )
         self.form = _FORMS[self._store.metric_type]
         self._describe_vectors(core_transforms)
         self._describe_updates()
@@ -109,6 +114,7 @@ class FaissEngine(Engine):
     def _describe_updates(self) -> None:
         bare_lists = self.selects and self._id_map is None
         # An array direct map ties ids to positions, and forbids both deletes and chosen ids.
+        self._direct_map = self._store.direct_map if bare_lists else None
         self.keyed = bare_lists and self._store.direct_map.type != faiss.DirectMap.Array
         self.stores_ids = self.keyed or self._id_map is not None
         if any(map(layout.is_mapped, self._parts)):
@@ -148,6 +154,8 @@ class FaissEngine(Engine):
     def stamp(self) -> object:
         count = self._store.ntotal
         marks: list[object] = [count]
+        if self._direct_map is not None:
+            marks.append(self._direct_map.type == faiss.DirectMap.Array)
         if count:
             if self._codes is not None:
                 # An add lands last, so the last row shows a removal followed by an add.

@@ -48,6 +48,9 @@ class HnswlibEngine(Engine):
             return np.concatenate([self._live(half) for half in np.array_split(labels, 2)])
         return labels
 
+    def first_unused_id(self) -> int:
+        return max(self.index.get_ids_list(), default=-1) + 1
+
     def stamp(self) -> object:
         return self.index.element_count
 
@@ -63,8 +66,8 @@ class HnswlibEngine(Engine):
         except RuntimeError:  # one query that reaches too few nodes fails the whole batch
             distances = np.zeros((len(queries), depth), np.float32)
             labels = np.full((len(queries), depth), -1)
-        reached = depth
         for row, query in enumerate(queries):
+            reached = depth
             while reached:
                 with contextlib.suppress(RuntimeError):
                     found = self.index.knn_query(query, reached, 1)

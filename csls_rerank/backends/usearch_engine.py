@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from usearch.index import Index, Matches, MetricKind, ScalarKind
@@ -21,6 +22,8 @@ _FORMS = {
     MetricKind.L2sq: SQUARED_L2,
 }
 _FLOATS = (ScalarKind.F64, ScalarKind.F32, ScalarKind.F16, ScalarKind.BF16)
+# An index has a fixed set of search contexts, which concurrent calls would share.
+_SEARCHING: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
 
 
 class UsearchEngine(Engine):
@@ -50,8 +53,7 @@ class UsearchEngine(Engine):
         if len(index) and index.memory_usage < index.serialized_length + 65_536:
             self.removal = Removal.TOMBSTONE
             self.read_only_reason = "it is a view of a file; load it into memory to add"
-        # usearch has a fixed set of search contexts, which concurrent calls would share.
-        self._searching = threading.Lock()
+        self._searching = _SEARCHING.setdefault(index, threading.Lock())
 
     def ids(self) -> np.ndarray:
         keys: Any = np.asarray(self.index.keys) if len(self.index) else []

@@ -41,10 +41,12 @@ def demo() -> None:
 @click.option("--ids", type=INPUT, help="The id of each row of the .npy vectors.")
 @click.option("--sidecar", is_flag=True, help="Leave the FAISS index out of the file.")
 @click.option("--low-memory", is_flag=True, help="Keep no int8 copy of the vectors.")
+@options.engine_option
 @options.threads_option
 def fit(
     source: Path, reference: Any, output: Path, kind: str | None, vectors: Path | None,
-    ids: Path | None, sidecar: bool, low_memory: bool, threads: int | None, **method: Any,
+    ids: Path | None, sidecar: bool, low_memory: bool, engine_path: Path | None,
+    threads: int | None, **method: Any,
 ) -> None:  # fmt: skip
     """Compute penalties for SOURCE and save the index.
 
@@ -52,13 +54,14 @@ def fit(
     """
     from . import files
 
-    chosen, queries = options.chosen_method(**method), files.reference_array(reference)
+    queries = files.reference_array(reference)
     settings: dict[str, Any] = {"ids": files.optional_array(ids)}
     building, refitting = files.is_npy(source), files.storage.is_ours(source)
     unsuited = {
         "--kind": kind and not building,
         "--vectors": vectors and building,
-        "--sidecar": sidecar and (building or refitting),
+        "--sidecar": sidecar and (building or (refitting and not engine_path)),
+        "--index": engine_path and not refitting,
         "--low-memory": low_memory and refitting,
         "--threads": threads and refitting,
     }
@@ -67,9 +70,10 @@ def fit(
     if not building:
         settings["vectors"] = files.optional_array(vectors)
     if refitting:
-        index = library.CSLSIndex.load(source)
-        index.refit(queries, chosen, **settings)
+        index = files.open_index(source, engine_path, None)
+        index.refit(queries, options.chosen_method(index.method, **method), **settings)
     else:
+        chosen = options.chosen_method(**method)
         settings |= {"method": chosen, "low_memory": low_memory, "threads": threads}
         if building:
             matrix = files.load_matrix(source)

@@ -48,7 +48,12 @@ def open_index(path: Path, engine_path: Path | None, reference: Path | str | Non
     if storage.is_ours(path):
         if reference is not None:
             raise ValueError(f"{path} is fitted already; drop --reference, or run fit on it")
-        return CSLSIndex.load(path, engine_path and read_faiss(engine_path))
+        try:
+            return CSLSIndex.load(path, engine_path and read_faiss(engine_path))
+        except persistence.NeedsIndexError:
+            raise ValueError(f"{path} is a sidecar; name its FAISS file with --index") from None
+    if engine_path is not None:
+        raise ValueError(f"--index goes with a sidecar, and {path} is not one")
     engine = None if is_npy(path) else read_faiss(path)
     if reference is None:
         raise ValueError(f"{path} has no penalties yet; pass --reference, or run fit on it first")

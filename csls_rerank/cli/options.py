@@ -68,8 +68,7 @@ method_options = _together(
         "--method",
         "name",
         type=click.Choice(["csls", "inverted-softmax", "sinkhorn", "cosine"], case_sensitive=False),
-        default="csls",
-        show_default=True,
+        help="[default: csls, or a fitted file's own]",
     ),
     click.option("--neighbours", "k", type=int, help="The k of CSLS.  [default: 10]"),
     click.option("--weight", type=float, help="Scales a CSLS or Sinkhorn penalty.  [default: 1]"),
@@ -77,10 +76,13 @@ method_options = _together(
 )
 
 
-def chosen_method(name: str, **settings: Any) -> Any:
-    from ..methods import method_from_dict, method_to_dict
+def chosen_method(earlier: Any = None, *, name: str | None, **settings: Any) -> Any:
+    """Without a name, the settings amend the `earlier` method."""
+    from ..methods import CSLS, method_from_dict, method_to_dict
 
+    fields = method_to_dict(method_from_dict({"name": name}) if name else earlier or CSLS())
     given = {key: value for key, value in settings.items() if value is not None}
-    for key in given.keys() - method_to_dict(method_from_dict({"name": name})).keys():
-        raise click.UsageError(f"--{'neighbours' if key == 'k' else key} does not apply to {name}")
-    return method_from_dict({"name": name} | given)
+    for key in given.keys() - fields.keys():
+        flag = "neighbours" if key == "k" else key
+        raise click.UsageError(f"--{flag} does not apply to {fields['name']}")
+    return method_from_dict(fields | given)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from .compiling import IntMatrix, IntMatrixOut, Matrix, kernel
+from .compiling import IntMatrix, IntMatrixOut, Matrix, kernel, step
+
+_TIE = np.float32(2e-6)  # scores this close may differ only by rounding
 
 
 @kernel
@@ -29,12 +31,26 @@ def count_mutual(forward: IntMatrix, backward: IntMatrix) -> int:
 
 
 @kernel
-def count_better(cosines: Matrix, penalties: Matrix, bars: Matrix, counts: IntMatrixOut) -> None:
-    """For each set of penalties and each query, adds the columns that score above its bar."""
+def count_better(
+    cosines: Matrix, penalties: Matrix, bars: Matrix, answers: IntMatrix, counts: IntMatrixOut
+) -> None:
+    """For each set of penalties and each query, adds the columns that rank before its answer.
+
+    `bars` holds the answers' scores. As in a search, a tie goes to the earlier column.
+    """
+    width = cosines.shape[1]
     for query in range(len(cosines)):
         for method in range(len(penalties)):
-            bar, better = bars[method, query], np.int32(0)
-            for column in range(cosines.shape[1]):
-                score = np.float32(2) * cosines[query, column] - penalties[method, column]
-                better = np.int32(better + (score > bar))
-            counts[method, query] += better
+            split = min(max(answers[method, query], 0), width)
+            after = min(max(answers[method, query] + 1, 0), width)
+            row, offsets, bar = cosines[query], penalties[method], bars[method, query]
+            counts[method, query] += _count_above(row[:split], offsets, bar - _TIE)
+            counts[method, query] += _count_above(row[after:], offsets[after:], bar + _TIE)
+
+
+@step
+def _count_above(cosines: np.ndarray, penalties: np.ndarray, bar: np.float32) -> int:
+    count = np.int32(0)
+    for column in range(len(cosines)):
+        count = np.int32(count + (np.float32(2) * cosines[column] - penalties[column] > bar))
+    return count
