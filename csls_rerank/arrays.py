@@ -17,7 +17,7 @@ MAX_RESULTS = 2**31  # entries in one result
 NO_FLOATS = np.empty(0, np.float32)
 NO_FLAGS = np.empty(0, np.bool_)
 NO_MATRIX = np.empty((0, 0), np.float32)
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _BLOCK_VALUES = 1 << 22
 _MOST_THREADS = 256  # an engine would start every one, and abort if it could not
 
@@ -157,6 +157,8 @@ def centre_of(vectors: np.ndarray) -> np.ndarray:
 
 def as_integers(values: Any, name: str) -> np.ndarray:
     """An int64 array of any shape, refusing what a cast would silently change."""
+    if type(values) is np.ndarray and values.dtype is _INT64 and values.flags.carray:
+        return values
     if isinstance(values, set | frozenset | range | type({}.keys())):
         values = list(values)
     try:

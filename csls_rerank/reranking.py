@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import NO_FLAGS, NO_FLOATS, as_count, as_integers, as_numbers, check_result_size
-from .kernels.scoring import INNER_PRODUCT, Scoring, rank_candidates
+from .arrays import as_count, as_integers, as_numbers, check_result_size
+from .kernels.scoring import COSINE_LIMIT, rank_lists
 from .methods import CSLS, Method, as_method
 from .parallel import available_threads, run_chunks
 from .search.base import SearchResult, empty_result
 
-_COSINE_LIMIT = 1.5  # leaves room for a compressed store's estimates
-_NO_BUCKETS = np.empty(0, np.int32)
+_CHUNK_ENTRIES = 1 << 16
 
 
 def rerank(
@@ -26,12 +25,10 @@ def rerank(
     that made the penalties; here it only sets the k of r_k(x).
     """
     k, method = as_count(k, "k"), as_method(method)
-    ids = np.atleast_2d(as_integers(ids, "ids"))
-    with np.errstate(over="ignore"):
-        cosines, penalties = (
-            np.atleast_2d(as_numbers(values, name)).astype(np.float32, order="C", copy=False)
-            for values, name in ((cosines, "cosines"), (penalties, "penalties"))
-        )
+    ids = as_integers(ids, "ids")
+    cosines, penalties = _as_floats(cosines, "cosines"), _as_floats(penalties, "penalties")
+    if ids.ndim < 2 or cosines.ndim < 2 or penalties.ndim < 2:
+        cosines, ids, penalties = (a if a.ndim > 1 else a[None] for a in (cosines, ids, penalties))
     if ids.ndim != 2 or not ids.shape == cosines.shape == penalties.shape:
         raise ValueError(
             f"cosines {cosines.shape}, ids {ids.shape} and penalties {penalties.shape} must share "
@@ -43,33 +40,32 @@ def rerank(
 
     def rank(start: int, stop: int) -> None:
         rows = slice(start, stop)
-        padding = ids[rows] < 0
-        if (lowest := ids[rows].min(initial=0)) < -1:
-            raise ValueError(f"ids holds {lowest}; ids must not be negative, -1 marks padding")
-        _check(np.abs(cosines[rows]) <= _COSINE_LIMIT, padding, cosines[rows], start, "cosines")
-        _check(np.isfinite(penalties[rows]), padding, penalties[rows], start, "penalties")
-        slots = np.arange(padding.size).reshape(padding.shape)
-        slots[padding] = -1
-        scoring = Scoring(
-            ids[rows].flatten(), _NO_BUCKETS, penalties[rows].flatten(), NO_FLOATS, NO_FLOATS,
-            method.gain, min(method.query_k, depth),
-        )  # fmt: skip
-        rank_candidates(
-            scoring, cosines[rows].copy(), slots, INNER_PRODUCT, NO_FLAGS, False, 0, False,
+        nearest = np.empty(min(method.query_k, depth) + 16, np.float32)
+        fault = rank_lists(
+            cosines[rows], ids[rows], penalties[rows], method.gain, nearest,
             result.scores[rows], result.ids[rows],
         )  # fmt: skip
+        if fault >= 0:
+            entry = divmod(start * depth + fault, depth)
+            raise ValueError(_fault(entry[0], cosines[entry], ids[entry], penalties[entry]))
 
-    run_chunks(rank, len(ids), max(32_768 // max(depth, 1), 1), available_threads())
+    threads = available_threads() if ids.size > _CHUNK_ENTRIES else 1
+    run_chunks(rank, len(ids), max(_CHUNK_ENTRIES // max(depth, 1), 1), threads)
     return result
 
 
-def _check(
-    sound: np.ndarray, padding: np.ndarray, values: np.ndarray, first: int, name: str
-) -> None:
-    if not (sound := sound | padding).all():
-        row, column = np.argwhere(~sound)[0]
-        wanted = "cosines from -1 to 1, not distances" if name == "cosines" else "finite numbers"
-        raise ValueError(
-            f"{name}: row {first + row} holds {values[row, column]:g}; pass {wanted}, "
-            "and mark padding with id -1"
-        )
+def _as_floats(values: Any, name: str) -> np.ndarray:
+    array = as_numbers(values, name)
+    if array.dtype == np.float32 and array.flags.carray:
+        return array
+    with np.errstate(over="ignore"):
+        return np.require(array, np.float32, ["C", "A"])
+
+
+def _fault(row: int, cosine: float, id_: int, penalty: float) -> str:
+    if id_ < 0:
+        return f"ids holds {id_} in row {row}; ids must not be negative, -1 marks padding"
+    name, value, wanted = "cosines", cosine, "cosines from -1 to 1, not distances"
+    if abs(cosine) <= COSINE_LIMIT:
+        name, value, wanted = "penalties", penalty, "finite numbers"
+    return f"{name}: row {row} holds {value:g}; pass {wanted}, and mark padding with id -1"

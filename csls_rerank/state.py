@@ -19,9 +19,10 @@ from .fitting.blocks import Source
 from .fitting.penalties import Fit, check_neighbours, fit
 from .fitting.reference import Reference
 from .methods import Method
-from .search import Settings, new_searcher
-from .search.depth import SAMPLE_SIZE, Depth, calibrate
+from .search import Searcher, Settings, new_searcher
+from .search.depth import Depth, calibrate
 
+_CENTRED = 400  # queries whose mean centres the int8 codes
 Exclusive = Callable[[], AbstractContextManager[None]]
 
 
@@ -46,7 +47,7 @@ class State:
         self.method, self.options = method, options
         self.stamp = contents.engine.stamp()
         self.searcher = new_searcher(contents, self._settings())
-        self.depth = depth or calibrate(self.searcher, self.sample_queries())
+        self.depth = depth or self._calibrate(self.searcher)
 
     @classmethod
     def fitted(
@@ -78,7 +79,7 @@ class State:
         if self.outdated:
             raise IndexChangedError
 
-    def sample_queries(self, size: int = SAMPLE_SIZE) -> np.ndarray:
+    def sample_queries(self, size: int) -> np.ndarray:
         if self.reference is not None:
             return self.reference.vectors[spread_sample(len(self.reference), size)]
         return self.sample_stored(size)
@@ -90,13 +91,16 @@ class State:
         return unit_vectors(rows, "index", self.contents.d)
 
     def _settings(self) -> Settings:
-        centre = None if self.options.low_memory else centre_of(self.sample_queries())
+        centre = None if self.options.low_memory else centre_of(self.sample_queries(_CENTRED))
         return Settings(self.method, centre, self.options.threads)
+
+    def _calibrate(self, searcher: Searcher) -> Depth:
+        return calibrate(searcher, self.sample_queries(searcher.calibration_queries))
 
     def default_depth(self, k: int) -> int:
         engine = self.contents.engine
         if engine.partial and engine.reach() > self.depth.reach:  # the user raised nprobe
-            self.depth = calibrate(self.searcher, self.sample_queries())
+            self.depth = self._calibrate(self.searcher)
         return max(self.depth.for_k(k), engine.beam())
 
     def describe(self) -> dict[str, Any]:
@@ -161,7 +165,7 @@ class State:
             self._follow(first)
         if contents.table.live >= 2 * self.depth.size:  # the centre and depth are outdated
             searcher = new_searcher(contents, self._settings())
-            depth = calibrate(searcher, self.sample_queries())
+            depth = self._calibrate(searcher)
             with exclusive():
                 self.searcher, self.depth = searcher, depth
 

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from csls_rerank import nearest
 from csls_rerank.demo import load_vectors
+from csls_rerank.kernels import compiling
 
 settings.register_profile(
     "seeded",
@@ -15,6 +16,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+compiling.CHECK_ALL_TYPES = True  # tests that start a process run without it
 faiss.omp_set_num_threads(1)  # graphs then build the same way every time
 
 

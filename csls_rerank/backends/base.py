@@ -77,7 +77,7 @@ class Engine(ABC):
     def search(
         self, queries: np.ndarray, depth: int, threads: int | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """New float32 distances and int64 labels, shaped (queries, depth), padded with -1."""
+        """New float32 distances and int64 labels: C-ordered (queries, depth), padded with -1."""
 
     @abstractmethod
     def save(self, writer: Writer) -> dict[str, Any]:

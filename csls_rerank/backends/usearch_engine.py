@@ -76,9 +76,9 @@ class UsearchEngine(Engine):
             distances, labels = np.zeros((1, depth), np.float32), np.full((1, depth), -1)
             distances[0, : len(found)], labels[0, : len(found)] = found.distances, found.keys
             return distances, labels
-        labels = found.keys.view(np.int64)
+        labels = np.ascontiguousarray(found.keys, np.uint64).view(np.int64)
         labels[np.arange(depth) >= found.counts[:, None]] = -1  # usearch pads with key 0
-        return found.distances, labels
+        return np.ascontiguousarray(found.distances, np.float32), labels
 
     def reader(self) -> Reader:
         return lambda labels: _read(self.index, labels)

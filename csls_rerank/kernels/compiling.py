@@ -42,6 +42,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 # Lets sums and maxima vectorise. Infinities stay meaningful; NaN is ruled out at the edge.
 _REORDER = {"reassoc", "contract", "nnan", "nsz"}
 _compiling = threading.Lock()
+CHECK_ALL_TYPES = False  # the tests turn this on
 
 
 def _numba_type(hint: Any) -> Any:
@@ -60,12 +61,18 @@ def _numba_types(annotated: Any) -> tuple[Any, ...]:
 class Kernel:
     """A function compiled on its first call, for exactly the types in its annotations."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], checked: bool) -> None:
+        self._function, self._checked = function, checked
         self._dispatcher: Any = None
+        self._entry: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._dispatcher or self.compile())(*arguments)
+        if self._entry is None:
+            self._entry = self.compile()
+            if not (self._checked or CHECK_ALL_TYPES):
+                (compiled,) = self._entry.overloads.values()
+                self._entry = compiled.entry_point
+        return self._entry(*arguments)
 
     def compile(self) -> Any:
         with _compiling:
@@ -88,7 +95,15 @@ class Kernel:
 
 def kernel(function: Function) -> Function:
     """An entry point, called from Python."""
-    return cast(Function, Kernel(function))
+    return cast(Function, Kernel(function, checked=True))
+
+
+def per_query_kernel(function: Function) -> Function:
+    """An entry point that skips numba's type check, which costs as much as a small search.
+
+    Its arguments must be arrays of our own making, of exactly the annotated types.
+    """
+    return cast(Function, Kernel(function, checked=False))
 
 
 def step(function: Function) -> Function:

@@ -8,21 +8,24 @@ from .compiling import (
     Flags,
     FloatsOut,
     Int32sOut,
+    IntMatrix,
     IntMatrixOut,
     IntsOut,
     Matrix,
     MatrixOut,
     kernel,
+    per_query_kernel,
     rare_step,
     step,
 )
 from .heap import clear, keep, sort_best_first
 from .lookup import slot_of
-from .simd import prefetch
+from .simd import insert_sorted, prefetch
 
 # What an engine's distance is. INNER_PRODUCT is also the form of a ready cosine.
 INNER_PRODUCT, ONE_MINUS_PRODUCT, SQUARED_L2 = 0, 1, 2
 UNKNOWN_LABEL = -1
+COSINE_LIMIT = 1.5  # leaves room for a compressed store's estimates
 _RADIUS_ROUNDING = 1e-6  # lets a query that is itself the k-th nearest pass
 
 
@@ -73,7 +76,7 @@ def write_hits(
         ids[i] = -1
 
 
-@kernel
+@per_query_kernel
 def score_lists(
     scoring: Scoring, cosines: Matrix, scores: MatrixOut, ids: IntMatrixOut, reciprocal: bool
 ) -> None:
@@ -116,7 +119,7 @@ def _cosine(distance: np.float32, form: int, length: np.float32) -> np.float32:
     return min(max(distance / length, np.float32(-1)), np.float32(1))
 
 
-@kernel
+@per_query_kernel
 def rank_candidates(
     scoring: Scoring,
     distances: MatrixOut,
@@ -180,3 +183,42 @@ def _move_best_to_front(values: np.ndarray, tags: np.ndarray, count: int, k: int
         for i in range(k, count):
             keep(values, tags, k, values[i], tags[i])
     return k
+
+
+@kernel
+def rank_lists(
+    cosines: Matrix,
+    ids: IntMatrix,
+    penalties: Matrix,
+    gain: int,
+    nearest: FloatsOut,
+    scores: MatrixOut,
+    found: IntMatrixOut,
+) -> int:
+    """Re-ranks a caller's lists. Returns the flat position of an unusable entry, or -1.
+
+    `nearest` is scratch space for r_k(x): k values and 16 more.
+    """
+    width, query_k = ids.shape[1], len(nearest) - 16
+    size = min(found.shape[1], width)
+    for row in range(len(ids)):
+        best, places = scores[row], found[row]
+        clear(best, places, len(best))
+        for i in range(len(nearest)):
+            nearest[i] = -np.inf if i < query_k else np.inf
+        for i in range(width):
+            cosine, penalty = cosines[row, i], penalties[row, i]
+            if ids[row, i] == -1:
+                continue
+            if ids[row, i] < 0 or not abs(cosine) <= COSINE_LIMIT or not abs(penalty) < np.inf:
+                return row * width + i
+            cosine = _cosine(cosine, INNER_PRODUCT, np.float32(1))
+            keep(best, places, size, cosine - np.float32(0.5) * penalty, i)
+            if cosine > nearest[0]:
+                insert_sorted(nearest, query_k, cosine)
+        sort_best_first(best, places, size)
+        query_term = mean_of_found(nearest, query_k)
+        for i in range(size):
+            if places[i] >= 0:
+                best[i], places[i] = np.float32(gain) * best[i] - query_term, ids[row, places[i]]
+    return -1

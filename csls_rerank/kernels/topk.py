@@ -22,6 +22,7 @@ from .compiling import (
     Matrix,
     MatrixOut,
     kernel,
+    per_query_kernel,
     rare_step,
     step,
 )
@@ -198,7 +199,7 @@ def _finish(lists: Lists, rows: np.ndarray, vectors: np.ndarray, penalties: np.n
         sort_best_first(best, lists.columns[BEST, which], _size(lists, which))
 
 
-@kernel
+@per_query_kernel
 def screen_codes(
     rows: Matrix,
     codes: Codes,

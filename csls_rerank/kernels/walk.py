@@ -14,7 +14,7 @@ from .compiling import (
     IntsOut,
     Matrix,
     MatrixOut,
-    kernel,
+    per_query_kernel,
     rare_step,
     step,
 )
@@ -228,7 +228,7 @@ def _explore(
     return size
 
 
-@kernel
+@per_query_kernel
 def walk(
     graph: Graph,
     scratch: Scratch,

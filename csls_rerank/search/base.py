@@ -46,6 +46,9 @@ class Request(NamedTuple):
 
 class Searcher(ABC):
     name: str
+    # The depth is calibrated on so many queries. The target leaves room above the promised 98%
+    # for sampling error and unseen queries.
+    calibration_queries, target_recall = 400, 0.992
 
     def __init__(self, contents: Contents, settings: Settings) -> None:
         self.contents, self.settings = contents, settings

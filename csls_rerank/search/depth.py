@@ -8,9 +8,7 @@ import numpy as np
 
 from .base import Request, Searcher
 
-SAMPLE_SIZE = 400
 _K = 10
-_TARGET = 0.992  # leaves room above the promised 98% for sampling error and unseen queries
 _LEAST, _MOST = 24, 1 << 16
 _NO_GAIN = 0.002
 
@@ -44,13 +42,13 @@ def calibrate(searcher: Searcher, queries: np.ndarray) -> Depth:
             recalls[depth] = float((same | tied).any(axis=2).mean())
         return recalls[depth]
 
-    depth, target = _LEAST, _TARGET
+    depth, target = _LEAST, searcher.target_recall
     while recall(depth) < target:
         if depth >= min(live, _MOST) or (
             depth >= 4 * _LEAST and 0 < recall(depth) < recall(depth // 4) + _NO_GAIN
         ):
             # The engine's own settings or compression set the limit, not the depth.
-            target = max(recalls.values()) * (_TARGET if engine.partial else 1 - _NO_GAIN)
+            target = max(recalls.values()) * (target if engine.partial else 1 - _NO_GAIN)
             depth = min(tried for tried, share in recalls.items() if share >= target)
             break
         depth *= 2

@@ -15,6 +15,8 @@ _CHUNK_WORK = 1 << 20  # queries x depth x dimensions: a few milliseconds
 
 class GraphSearcher(Searcher):
     name = "guided walk"
+    # The graph limits recall here, so the last hits are dear: a larger sample needs less room.
+    calibration_queries, target_recall = 1000, 0.988
 
     def refresh(self, first_changed: int) -> None:
         super().refresh(first_changed)
@@ -67,26 +69,26 @@ class GraphSearcher(Searcher):
         eligible = self.eligible(request)
         # Room for the ineligible nodes in the beam, and for a trail several times the usual.
         capacity = 1 << (4 * depth * self.held // count + 2 * self._degree).bit_length()
-        result, gave_up = empty_result(len(queries), request.k), 0
+        result = empty_result(len(queries), request.k)
 
-        def walk_rows(start: int, stop: int) -> None:
-            nonlocal gave_up
+        def walk_rows(rows: np.ndarray, scores: np.ndarray, ids: np.ndarray) -> int:
             scratch = self._scratch(capacity)
-            rows = slice(start, stop)
-            if walk(
-                self._graph, scratch, self.scoring, queries[rows], eligible, depth,
-                request.k, request.reciprocal, result.scores[rows], result.ids[rows],
-            ):  # fmt: skip
-                gave_up = True
+            failures = walk(
+                self._graph, scratch, self.scoring, rows, eligible, depth,
+                request.k, request.reciprocal, scores, ids,
+            )  # fmt: skip
             self._idle.append(scratch)
+            return failures
 
-        if len(queries) == 1:
-            walk_rows(0, 1)
+        chunk = max(_CHUNK_WORK // (depth * queries.shape[1]), 1)
+        if len(queries) == 1 or len(queries) * 4 <= chunk:
+            gave_up = walk_rows(queries, *result)
         else:
-            chunk = max(_CHUNK_WORK // (depth * queries.shape[1]), 1)
-            if len(queries) * 4 > chunk:
-                chunk = even_chunk(len(queries), chunk, self.threads)
-            run_chunks(walk_rows, len(queries), chunk, self.threads)
+            run_chunks(
+                lambda start, stop: walk_rows(*(a[start:stop] for a in (queries, *result))),
+                len(queries), even_chunk(len(queries), chunk, self.threads), self.threads,
+            )  # fmt: skip
+            gave_up = (result.ids[:, 0] == GAVE_UP).any()
         if gave_up:
             rows = result.ids[:, 0] == GAVE_UP
             result.scores[rows], result.ids[rows] = self.scan(queries[rows], request)
