@@ -25,6 +25,7 @@ from .compiling import (
     per_query_kernel,
     rare_step,
     step,
+    vector_step,
 )
 from .heap import clear, keep, sort_best_first
 from .products import PANEL, TILE_ROWS
@@ -33,7 +34,7 @@ from .vectors import cosine, prefetch_row
 
 PLAIN, PENALISED = 0, 1
 ROUNDING = 1e-5  # covers float32 rounding in the bounds and in the exact cosines
-_SORTED_LIMIT = 2048  # for a larger k, sorting the lower bounds costs more than it saves
+_SORTED_LIMIT = 32  # for a larger k, the bar rises only when the pending list is full
 # Planes of Lists.values; Lists.columns has the first two.
 BEST, PENDING, PENDING_LOWER, LOWER = 0, 1, 2, 3
 # Rows of Lists.panel: half penalties, then error terms of zero for the BLAS path.
@@ -82,6 +83,20 @@ def _start(lists: Lists) -> None:
         lists.bars[which >> 1, which & 1] = -np.inf if k else np.inf
 
 
+@vector_step
+def _reached_by(values: np.ndarray, k: int) -> np.float32:
+    """A level that at least k of the values reach, and few more. There must be k."""
+    low = high = values[0]
+    for i in range(len(values)):
+        low, high = min(low, values[i]), max(high, values[i])
+    for _ in range(12):
+        middle, count = np.float32(0.5) * (low + high), np.int32(0)
+        for i in range(len(values)):
+            count = np.int32(count + (values[i] >= middle))
+        low, high = (middle, high) if count >= k else (low, middle)
+    return low
+
+
 @rare_step
 def _thin(
     lists: Lists,
@@ -96,6 +111,8 @@ def _thin(
     uppers, lowers = lists.values[PENDING, which], lists.values[PENDING_LOWER, which]
     pending = lists.columns[PENDING, which]
     bar, count = lists.bars[row, kind], 0
+    if _SORTED_LIMIT < k <= lists.counts[which]:
+        bar = lists.bars[row, kind] = max(bar, _reached_by(lowers[: lists.counts[which]], k))
     for i in range(lists.counts[which]):
         upper = uppers[i]
         uppers[count], lowers[count], pending[count] = upper, lowers[i], pending[i]

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import NO_FLAGS, as_threads, block_ranges, centre_of, unit_vectors
+from ..arrays import NO_FLAGS, NO_FLOATS, as_threads, block_ranges, centre_of, unit_vectors
+from ..backends.base import IndexChangedError
 from ..contents import Contents
-from ..kernels.scoring import INNER_PRODUCT, Scoring, rank_candidates, score_lists
+from ..kernels.scoring import INNER_PRODUCT, UNKNOWN_LABEL, Scoring, rank_candidates, score_lists
 from ..kernels.vectors import listed_cosines
 from ..methods import Method
 from ..nearest import WORTH_CODING, Columns, Ranked, best_of
+from ..parallel import run_chunks
+
+_RANKED_AT_ONCE = 1 << 14  # candidates
 
 
 class SearchResult(NamedTuple):
@@ -132,12 +136,30 @@ class Searcher(ABC):
     def rank_cosines(
         self, cosines: np.ndarray, slots: np.ndarray, request: Request, wanted: int = 0
     ) -> tuple[SearchResult, int]:
-        result = empty_result(len(slots), request.k)
-        scoring = self.scoring._replace(lengths=self.scoring.lengths[:0])
-        short = rank_candidates(
-            scoring, cosines, slots, INNER_PRODUCT, NO_FLAGS, False, wanted,
-            request.reciprocal, *result,
-        )  # fmt: skip
+        scoring = self.scoring._replace(lengths=NO_FLOATS)
+        return self.rank(scoring, cosines, slots, INNER_PRODUCT, NO_FLAGS, False, wanted, request)
+
+    def rank(
+        self, scoring: Scoring, distances: np.ndarray, labels: np.ndarray, form: int,
+        eligible: np.ndarray, keyed: bool, wanted: int, request: Request,
+    ) -> tuple[SearchResult, int]:  # fmt: skip
+        """`rank_candidates`, on all threads if the lists are long."""
+        result = empty_result(len(labels), request.k)
+        rule = form, eligible, keyed, wanted, request.reciprocal
+        if labels.size <= _RANKED_AT_ONCE:
+            short = rank_candidates(scoring, distances, labels, *rule, *result)
+        else:
+            counts = []
+
+            def rank_rows(start: int, stop: int) -> None:
+                lists = (array[start:stop] for array in (distances, labels))
+                out = (array[start:stop] for array in result)
+                counts.append(rank_candidates(scoring, *lists, *rule, *out))
+
+            run_chunks(rank_rows, len(labels), _RANKED_AT_ONCE // labels.shape[1] + 1, self.threads)
+            short = UNKNOWN_LABEL if UNKNOWN_LABEL in counts else sum(counts)
+        if short == UNKNOWN_LABEL:
+            raise IndexChangedError
         return result, short
 
     def score(self, plain: Ranked, penalised: Ranked, request: Request) -> SearchResult:

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..arrays import NO_FLAGS
 from ..backends.base import IndexChangedError
-from ..kernels.scoring import UNKNOWN_LABEL, labels_to_slots, rank_candidates
+from ..kernels.scoring import labels_to_slots
 from ..parallel import even_chunk, run_chunks
-from .base import Request, Searcher, SearchResult, empty_result
+from .base import Request, Searcher, SearchResult
 
 _FETCHED_AT_ONCE = 1 << 22  # candidates, 12 bytes each
 
@@ -66,14 +66,10 @@ class FetchSearcher(Searcher):
     ) -> tuple[SearchResult, int]:
         engine, originals = self.contents.engine, self.contents.originals
         if originals is None:
-            result = empty_result(len(queries), request.k)
-            short = rank_candidates(
-                self.scoring, distances, labels, engine.form, eligible, engine.keyed, wanted,
-                request.reciprocal, *result,
-            )  # fmt: skip
-            if short == UNKNOWN_LABEL:
-                raise IndexChangedError
-            return result, short
+            form, keyed = engine.form, engine.keyed
+            return self.rank(
+                self.scoring, distances, labels, form, eligible, keyed, wanted, request
+            )
 
         if not labels_to_slots(self.scoring, labels, eligible, engine.keyed):
             raise IndexChangedError
