@@ -104,21 +104,18 @@ def match(arena: Arena, sizes: Sizes) -> Rows:
 
 
 def scale(arena: Arena, sizes: Sizes) -> Rows:
-    write_larger(arena.data, 10)
+    write_larger(arena.data, "stored", 10)
+    write_larger(arena.data, "reference", 2)
     rows, columns = sizes["stored"], sizes["reference"]
     entries = [
         _entry("small", "scale.large_fit", rows=rows, columns=columns),
-        _entry(
-            "large",
-            "scale.large_fit",
-            rows=10 * rows,
-            columns=min(2 * columns, sizes["all_queries"]),
-        ),
+        _entry("large", "scale.large_fit", rows=10 * rows, columns=2 * columns),
     ]
     if importlib.util.find_spec("distributed"):
         entries.append(_entry("small, on Dask", "scale.dask_fit", rows=rows, columns=columns))
     yield from arena.race("scale", entries, 1)
-    (arena.data / "larger.npy").unlink()
+    for path in arena.data.glob("larger-*.npy"):
+        path.unlink()
 
 
 def start(arena: Arena, sizes: Sizes) -> Rows:

@@ -18,11 +18,11 @@ from .ours import peak_mb
 from .worker import Job, folder, load
 
 
-def write_larger(data: Path, times: int) -> None:
-    """Each further vector is a stored one moved a third of the way towards another."""
-    stored, random = np.load(data / "stored.npy"), np.random.default_rng(0)
+def write_larger(data: Path, name: str, times: int) -> None:
+    """Each further vector is a real one moved a third of the way towards another."""
+    stored, random = np.load(data / f"{name}.npy"), np.random.default_rng(0)
     larger = np.lib.format.open_memmap(
-        data / "larger.npy", "w+", np.float32, (times * len(stored), stored.shape[1])
+        data / f"larger-{name}.npy", "w+", np.float32, (times * len(stored), stored.shape[1])
     )
     for copy, rows in enumerate(np.split(larger, times)):
         rows[:] = unit(2 * stored + random.permutation(stored)) if copy else stored
@@ -30,12 +30,12 @@ def write_larger(data: Path, times: int) -> None:
 
 
 def large_fit(rows: int, columns: int) -> Job:
-    reference = load("all_queries")[-columns:]
+    reference = load("larger-reference")[:columns]
     compute_penalties(reference[:200], reference[:200])
     before = peak_mb()
 
     def fit() -> dict[str, int]:
-        compute_penalties(np.load(folder() / "larger.npy", mmap_mode="r")[:rows], reference)
+        compute_penalties(np.load(folder() / "larger-stored.npy", mmap_mode="r")[:rows], reference)
         return {"added_mb": peak_mb() - before, "reference_mb": reference.nbytes // 10**6}
 
     return fit
