@@ -73,6 +73,11 @@ def test_a_corpus_and_a_vector_file_give_the_demo_s_rows(output, demo, tmp_path,
             return lambda: self.rows if name == "numpy" else self
 
     class Model:
+        max_seq_length = 128
+
+        def tokenizer(self, texts, **options):
+            return {"input_ids": texts}  # a token a character, so three batches a column
+
         def encode(self, texts, **options):
             calls.append(texts)
             return Encoded(texts)
@@ -89,7 +94,7 @@ def test_a_corpus_and_a_vector_file_give_the_demo_s_rows(output, demo, tmp_path,
     for source in (from_corpus, from_corpus, ["--vectors", tmp_path / "v.npz"]):
         run(*source, "--json", tmp_path / "rows.json")
         assert figures(tmp_path / "rows.json") == figures(output / "rows.json")
-    assert len(calls) == 2
+    assert sum(map(len, calls)) == 2 * ROWS
 
 
 def test_a_seed_repeats_and_another_differs(capsys):

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from statsmodels.stats.weightstats import DescrStatsW
+from threadpoolctl import threadpool_limits
 
 from benchmarks.paper import baselines
 from benchmarks.paper.retrieval import Scorer, Task, cosine, csls, measure, penalised
-from benchmarks.paper.study import OTHER_QUERIES, REFERENCES, TEST_QUERIES, Study, Tables
+from benchmarks.paper.study import OTHER_QUERIES, REFERENCES, TEST_QUERIES, Setting, Study, Tables
 from csls_rerank import InvertedSoftmax, Sinkhorn
 
 MEASURES = ("reciprocity", "mutual_and_right", "recall@1", "recall@5")
 NEIGHBOURHOODS = (1, 3, 10, 30, 100)
+SETTINGS_AT_ONCE = 2  # each holds dense matrices, and most of its work is serial
 
 Rankings = tuple[np.ndarray, np.ndarray]  # the top ids from source to target, and back
 
@@ -88,18 +92,25 @@ def gains(differences: np.ndarray) -> dict[str, float]:
     }
 
 
+def rank_setting(setting: Setting, reference: str) -> dict[tuple[str, str], Rankings]:
+    found, tasks = {}, setting.tasks(reference)
+    for name, method in METHODS.items():
+        for options in method.options():
+            # Kept as int32: every grid point's rankings are held until the best is known.
+            forward, backward = (
+                task.top_ids(method.scorer(task, **options)).astype(np.int32) for task in tasks
+            )
+            found[name, describe(options)] = forward, backward
+    return found
+
+
 def rank_all(study: Study, reference: str) -> dict[str, dict[str, list[Rankings]]]:
     """By method and point of its grid, the rankings in every setting."""
     found: dict[str, dict[str, list[Rankings]]] = {name: {} for name in METHODS}
-    for setting in study.settings():
-        tasks = setting.tasks(reference)
-        for name, method in METHODS.items():
-            for options in method.options():
-                # Kept as int32: every grid point's rankings are held until the best is known.
-                forward, backward = (
-                    task.top_ids(method.scorer(task, **options)).astype(np.int32) for task in tasks
-                )
-                found[name].setdefault(describe(options), []).append((forward, backward))
+    with threadpool_limits(1), ThreadPoolExecutor(SETTINGS_AT_ONCE) as pool:
+        for ranked in pool.map(partial(rank_setting, reference=reference), study.settings()):
+            for (name, point), rankings in ranked.items():
+                found[name].setdefault(point, []).append(rankings)
     return found
 
 

@@ -12,7 +12,7 @@ from .scale import write_larger
 OURS = "csls_rerank"
 Rows = Iterator[dict[str, Any]]
 Sizes = dict[str, int]
-_BEAMS = (12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384)
+_BEAMS = (12, 16, 24, 32, 48, 64, 96, 128, 192)
 
 
 def _entry(contender: str, function: str, **arguments: Any) -> Entry:
@@ -20,7 +20,7 @@ def _entry(contender: str, function: str, **arguments: Any) -> Entry:
 
 
 def fit(arena: Arena, sizes: Sizes) -> Rows:
-    for share, rounds in (((10, 5), 7), ((1, 1), 2)):
+    for share, rounds in (((10, 5), 7), ((1, 1), 1)):
         shape = {"rows": sizes["stored"] // share[0], "columns": sizes["reference"] // share[1]}
         entries = [
             _entry(OURS, "ours.penalties", **shape),
@@ -60,7 +60,7 @@ def hnsw(arena: Arena, sizes: Sizes) -> Rows:
     entries.append(
         _entry(OURS, "ours.search", engine="hnsw", depth=None, **_workloads(sizes, 0)[0])
     )
-    yield from arena.race("hnsw", entries, 5)
+    yield from arena.race("hnsw", entries, 3)
     yield from arena.race(
         "details", [_entry(OURS, "ours.details", engine=e) for e in ("hnsw", "flat")], 1
     )
@@ -97,7 +97,7 @@ def match(arena: Arena, sizes: Sizes) -> Rows:
         _entry("two faiss.knn passes", "by_hand.two_knn_passes", rows=rows),
         _entry(f"{OURS}, Sinkhorn", "ours.match", rows=rows, method="sinkhorn"),
     ]
-    yield from arena.race(f"match, {rows:,} x {rows:,}", entries, 2)
+    yield from arena.race(f"match, {rows:,} x {rows:,}", entries, 1)
     shape = {"rows": rows, "columns": sizes["reference"] * 2 // 5}
     entries = [_entry(OURS, "ours.penalties", **shape), _entry("tune", "ours.tune", **shape)]
     yield from arena.race(f"CSLS fit against tune, {rows:,} x {shape['columns']:,}", entries, 2)
@@ -128,7 +128,7 @@ def wide(arena: Arena, sizes: Sizes) -> Rows:
     engines = ["flat", "hnsw", "ivf", "ivfpq", "hnswlib"]
     engines += [name for name in ("usearch", "scann") if importlib.util.find_spec(name)]
     full = sizes["stored"]
-    for size, d in ((1000, 64), (full // 2, 256), (full // 10, 3072), (full * 10, 64)):
+    for size, d in ((1000, 64), (full // 2, 256), (full // 20, 3072), (full * 10, 64)):
         for engine in engines:
             entry = _entry(OURS, "wide.calls", engine=engine, size=max(size, 1000), d=d)
             yield from arena.race("wide", [entry], 1)

@@ -277,7 +277,8 @@ def write(results: Path, page: Path) -> None:
                 f"{sizes['dimensions']} dimensions, {sizes['reference']:,} reference queries and "
                 f"{sizes['queries']:,} other queries. Machine: {result['machine']}. Each contender "
                 "runs in its own process, on all cores and on the BLAS kernel that a probe found "
-                f"fastest ({'; '.join(kernels)}). They take turns, and the best round counts."
+                f"fastest ({'; '.join(kernels)}). They take turns, and the best round counts. "
+                "The large fits and `match` run once."
             )
         parts += [f"## {title}", note, *section(result["rows"])]
     if "hnsw" in found:

@@ -18,6 +18,7 @@ from .data import synthetic
 from .worker import Job
 
 _REFERENCE, _QUERIES = 5000, 200
+_BUILD_BEAM = 40  # FAISS's default, for every graph
 
 
 def _ms(call: Callable[[], Any], rounds: int = 3, each: int = 1) -> float:
@@ -37,13 +38,13 @@ def _engine(name: str, stored: np.ndarray) -> tuple[Any, Callable[[np.ndarray, i
         import hnswlib
 
         graph = hnswlib.Index("cosine", d)
-        graph.init_index(count, ef_construction=64)
+        graph.init_index(count, ef_construction=_BUILD_BEAM)
         graph.add_items(stored)
         return graph, lambda queries, k, beam: graph.knn_query(queries, min(beam, count))
     if name == "usearch":
         from usearch.index import Index
 
-        index = Index(ndim=d, dtype="f32", expansion_add=64)
+        index = Index(ndim=d, dtype="f32", expansion_add=_BUILD_BEAM)
         index.add(np.arange(count), stored)
         return index, lambda queries, k, beam: index.search(queries, beam)
     if name == "scann":
