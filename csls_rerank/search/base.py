@@ -152,9 +152,11 @@ class Searcher(ABC):
             counts = []
 
             def rank_rows(start: int, stop: int) -> None:
-                lists = (array[start:stop] for array in (distances, labels))
-                out = (array[start:stop] for array in result)
-                counts.append(rank_candidates(scoring, *lists, *rule, *out))
+                rows = slice(start, stop)
+                scores, ids = result.scores[rows], result.ids[rows]
+                counts.append(
+                    rank_candidates(scoring, distances[rows], labels[rows], *rule, scores, ids)
+                )
 
             run_chunks(rank_rows, len(labels), _RANKED_AT_ONCE // labels.shape[1] + 1, self.threads)
             short = UNKNOWN_LABEL if UNKNOWN_LABEL in counts else sum(counts)
