@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from .arrays import as_number, as_threads, unit_vectors
 from .fitting.blocks import Blocks, array_source
@@ -35,7 +36,7 @@ def match(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Matches:
-    """The pairs in which each is the other's best match, exactly.
+    """The pairs in which each is the other's best match, exactly; of identical rows, the first.
 
     Each side is the other's reference, as given. Scores are those of `CSLSIndex.search` from
     source to target, and `threshold` is the least score kept.
@@ -55,6 +56,8 @@ def match(
         target_penalties, source_penalties = (2 * method.weight * side for side in potentials[:2])
     else:
         target_penalties = fit(blocks(targets, sources), method, with_radii=False).penalties
+    if not isinstance(method, CSLS):
+        target_penalties = target_penalties[_first_twins(targets.vectors)]
 
     count, listed = len(sources), min(_LISTED, len(targets))
     values, chosen = np.empty((count, listed), np.float32), np.empty((count, listed), np.int64)
@@ -72,14 +75,22 @@ def match(
 
     if isinstance(method, CSLS):
         source_penalties = np.float32(method.weight) * query_terms
-    elif not isinstance(method, Sinkhorn):
-        source_penalties = fit(blocks(sources, targets), method, with_radii=False).penalties
+    else:
+        if not isinstance(method, Sinkhorn):
+            source_penalties = fit(blocks(sources, targets), method, with_radii=False).penalties
+        source_penalties = source_penalties[_first_twins(sources.vectors)]
     scores = method.gain * values[:, 0] - query_terms
     joint = values - source_penalties[:, None] / 2
     pairs = _mutual(
         joint, chosen, np.flatnonzero(scores >= least), sources, targets, source_penalties, threads
     )
     return Matches(pairs, chosen[pairs, 0], scores[pairs])
+
+
+def _first_twins(units: np.ndarray) -> list[int]:
+    """Each row's first identical row. BLAS can round twins' penalties apart, and break a tie."""
+    first: dict[bytes, int] = {}
+    return [first.setdefault(xxhash.xxh3_128_digest(row), i) for i, row in enumerate(units)]
 
 
 def _mutual(
