@@ -91,6 +91,10 @@ def p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
+def clearly_negative(r: float, p: float) -> Finding:
+    return f"r = {r:+.2f}, {p_value(p)}", r < 0 and p < SIGNIFICANT
+
+
 @claim("CSLS raises reciprocity for every encoder and pair", "+0.108")
 def raises_reciprocity(tables: Tables) -> Finding:
     gain = paper_setting(tables["comparison_by_setting"], "method")["reciprocity_gain"][["csls"]]
@@ -194,8 +198,7 @@ def removal_beats_random(tables: Tables) -> Finding:
 
 @claim("Reciprocity falls as hub mass rises", "r = -0.69")
 def hubs_predict(tables: Tables) -> Finding:
-    r, p = correlation(tables, "reciprocity", "hub_mass")
-    return f"r = {r:+.2f}, {p_value(p)}", r < 0 and p < SIGNIFICANT
+    return clearly_negative(*correlation(tables, "reciprocity", "hub_mass"))
 
 
 @claim("It does so more strongly after CSLS", "r = -0.84")
@@ -206,8 +209,7 @@ def hubs_predict_after_csls(tables: Tables) -> Finding:
 
 @claim("It does so with drift, dimension and byte ratio held fixed", "r = -0.755")
 def hubs_predict_controlled(tables: Tables) -> Finding:
-    r, p = predictor(tables, "hub_mass")[["controlled_r", "controlled_p"]]
-    return f"r = {r:+.2f}, {p_value(p)}", r < 0 and p < SIGNIFICANT
+    return clearly_negative(*predictor(tables, "hub_mass")[["controlled_r", "controlled_p"]])
 
 
 @claim("Hub mass is the dominant predictor", "dominant")
@@ -249,8 +251,7 @@ def constructs_are_independent(tables: Tables) -> Finding:
 
 @claim("Anisotropy falls as centroid drift rises", "r = -0.84")
 def anisotropy_opposes_drift(tables: Tables) -> Finding:
-    r, p = correlation(tables, "anisotropy", "centroid_drift")
-    return f"r = {r:+.2f}, {p_value(p)}", r < 0 and p < SIGNIFICANT
+    return clearly_negative(*correlation(tables, "anisotropy", "centroid_drift"))
 
 
 @claim("Dimension matters in least squares, but not with mixed effects", "p = 0.012, then 0.626")
