@@ -4,62 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .diagnostics import Diagnosis, diagnose
-    from .evaluation import Evaluation, evaluate
-    from .fitting import compute_penalties
-    from .index import CSLSIndex
+    from .analysis.diagnosis import Diagnosis, diagnose
+    from .analysis.evaluation import Evaluation, evaluate
+    from .correction.fitting import compute_penalties
+    from .correction.methods import CSLS, Cosine, InvertedSoftmax, Method, Sinkhorn
+    from .correction.reranking import rerank
+    from .exact.results import SearchResult
+    from .index.wrapper import CSLSIndex
     from .matching import Matches, match
-    from .methods import CSLS, Cosine, InvertedSoftmax, Method, Sinkhorn
-    from .metrics import recall_at_k, reciprocity
-    from .reranking import rerank
-    from .search.base import SearchResult
-    from .tuning import Tuning, tune
+    from .measures.metrics import recall_at_k, reciprocity
+    from .measures.tuning import Tuning, tune
 
-__version__ = "0.1.0"
-__all__ = [
-    "CSLS",
-    "CSLSIndex",
-    "Cosine",
-    "Diagnosis",
-    "Evaluation",
-    "InvertedSoftmax",
-    "Matches",
-    "Method",
-    "SearchResult",
-    "Sinkhorn",
-    "Tuning",
-    "compute_penalties",
-    "diagnose",
-    "evaluate",
-    "match",
-    "recall_at_k",
-    "reciprocity",
-    "rerank",
-    "tune",
-]
+__version__ = "0.2.0"
 
 # Names load on first use, so that the command line's help does not wait for numba.
 _MODULES = {
-    "diagnostics": ("Diagnosis", "diagnose"),
-    "evaluation": ("Evaluation", "evaluate"),
-    "fitting": ("compute_penalties",),
-    "index": ("CSLSIndex",),
-    "matching": ("Matches", "match"),
-    "methods": ("CSLS", "Cosine", "InvertedSoftmax", "Method", "Sinkhorn"),
-    "metrics": ("recall_at_k", "reciprocity"),
-    "reranking": ("rerank",),
-    "search.base": ("SearchResult",),
-    "tuning": ("Tuning", "tune"),
+    "CSLS": "correction.methods",
+    "CSLSIndex": "index.wrapper",
+    "Cosine": "correction.methods",
+    "Diagnosis": "analysis.diagnosis",
+    "Evaluation": "analysis.evaluation",
+    "InvertedSoftmax": "correction.methods",
+    "Matches": "matching",
+    "Method": "correction.methods",
+    "SearchResult": "exact.results",
+    "Sinkhorn": "correction.methods",
+    "Tuning": "measures.tuning",
+    "compute_penalties": "correction.fitting",
+    "diagnose": "analysis.diagnosis",
+    "evaluate": "analysis.evaluation",
+    "match": "matching",
+    "recall_at_k": "measures.metrics",
+    "reciprocity": "measures.metrics",
+    "rerank": "correction.reranking",
+    "tune": "measures.tuning",
 }
+if not TYPE_CHECKING:  # a type checker reads the imports above
+    __all__ = list(_MODULES)
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            globals()[name] = getattr(import_module(f".{module}", __name__), name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_MODULES})

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from .arrays import as_number, as_threads, unit_vectors
-from .fitting.blocks import Blocks, array_source
-from .fitting.penalties import fit, sinkhorn_potentials
-from .fitting.reference import Reference
-from .methods import CSLS, Method, Sinkhorn, as_method
-from .streaming import progress_bar
+from .correction.blocks import Blocks, array_source
+from .correction.methods import CSLS, Method, Sinkhorn, as_method
+from .correction.penalties import fit, sinkhorn_potentials
+from .correction.reference import Reference
+from .inputs import as_number, as_threads, unit_vectors
+from .support.progress import progress_bar
 
 _LISTED = 8  # targets kept for each source
 _ROUNDING = 1e-6

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from csls_rerank import nearest
 from csls_rerank.demo import load_vectors
+from csls_rerank.exact import nearest
 from csls_rerank.kernels import compiling
 
 settings.register_profile(

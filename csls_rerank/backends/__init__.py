@@ -9,9 +9,9 @@ from .base import Engine
 
 _ADAPTERS = {
     "faiss": ("faiss_engine", "FaissEngine"),
-    "hnswlib": ("hnswlib_engine", "HnswlibEngine"),
-    "usearch": ("usearch_engine", "UsearchEngine"),
-    "scann": ("scann_engine", "ScannEngine"),
+    "hnswlib": ("hnswlib", "HnswlibEngine"),
+    "usearch": ("usearch", "UsearchEngine"),
+    "scann": ("scann", "ScannEngine"),
 }
 
 

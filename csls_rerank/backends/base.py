@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xxhash
 
-from ..arrays import block_ranges
+from ..support.arrays import block_ranges
 
 if TYPE_CHECKING:
-    from ..storage import Writer
+    from ..support.container import Writer
 
 Reader = Callable[[np.ndarray], np.ndarray]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import block_ranges, spread_sample, unit_vectors
+from ..inputs import unit_vectors
+from ..support.arrays import block_ranges, sample_rows
 from . import adapt, engine_class
 
 _FACTORY_STRINGS = {"flat": "Flat", "hnsw": "HNSW32,Flat"}
@@ -51,9 +52,7 @@ def _new_faiss(vectors: np.ndarray, factory: str, needs_ids: bool) -> Any:
         metric = faiss.METRIC_INNER_PRODUCT if factory == "Flat" else faiss.METRIC_L2
         index = faiss.index_factory(d, factory, metric)
         if not index.is_trained:
-            index.train(
-                unit_vectors(vectors[spread_sample(count, _TRAINING_VALUES // d)], "vectors")
-            )
+            index.train(unit_vectors(vectors[sample_rows(count, _TRAINING_VALUES // d)], "vectors"))
     except RuntimeError as error:
         reason = str(error).rpartition("failed: ")[2].strip()
         raise ValueError(

@@ -14,14 +14,14 @@ import faiss
 import numpy as np
 import xxhash
 
-from ..arrays import block_ranges
 from ..kernels.scoring import INNER_PRODUCT, SQUARED_L2
+from ..support.arrays import block_ranges
 from . import faiss_layers as layout
 from .base import Engine, IndexChangedError, Links, Reader, Removal
 from .faiss_layers import FLAT, peel, type_name
 
 if TYPE_CHECKING:
-    from ..storage import Writer
+    from ..support.container import Writer
 
 _FORMS = {faiss.METRIC_INNER_PRODUCT: INNER_PRODUCT, faiss.METRIC_L2: SQUARED_L2}
 _MOST_LISTS_STAMPED = 2048  # keeps the stamp's time bounded

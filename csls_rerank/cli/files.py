@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import persistence, storage
-from ..index import CSLSIndex
-from ..reports import Report
-from ..streaming import load_array, load_matrix
+from ..index import files as persistence
+from ..index.wrapper import CSLSIndex
+from ..inputs import load_array, load_matrix
+from ..measures.reports import Report
+from ..support import container as storage
 
 
 def optional_array(path: Path | None) -> np.ndarray | None:

@@ -78,7 +78,7 @@ method_options = _together(
 
 def chosen_method(earlier: Any = None, *, name: str | None, **settings: Any) -> Any:
     """Without a name, the settings amend the `earlier` method."""
-    from ..methods import CSLS, method_from_dict, method_to_dict
+    from ..correction.methods import CSLS, method_from_dict, method_to_dict
 
     fields = method_to_dict(method_from_dict({"name": name}) if name else earlier or CSLS())
     given = {key: value for key, value in settings.items() if value is not None}

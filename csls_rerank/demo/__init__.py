@@ -8,7 +8,7 @@ from importlib.resources import files
 import numpy as np
 
 from .. import CSLSIndex, recall_at_k, reciprocity
-from ..reports import Layout
+from ..measures.reports import Layout
 
 LANGUAGES = {"en": "English", "bn": "Bengali", "hi": "Hindi", "ar": "Arabic"}
 

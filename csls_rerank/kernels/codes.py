@@ -4,16 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiling import (
-    Codes,
-    CubeOut,
-    Int32MatrixOut,
-    Matrix,
-    MatrixOut,
-    kernel,
-    step,
-    vector_step,
-)
+from .compiling import Codes, CubeOut, Int32MatrixOut, Matrix, MatrixOut, kernel, step, vector_step
 from .products import PANEL, SPAN, TILE_ROWS, full_tile, row_tile
 from .simd import dot_and_square
 

@@ -1,12 +1,16 @@
 """Lazy compilation with fixed signatures, and a disk cache that may be missing or damaged."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
+import xxhash
 from numba import types
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,7 +45,7 @@ _SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Lets sums and maxima vectorise. Infinities stay meaningful; NaN is ruled out at the edge.
 _REORDER = {"reassoc", "contract", "nnan", "nsz"}
-_compiling = threading.Lock()
+_compiling = threading.RLock()  # a signal handler may need a kernel too
 CHECK_ALL_TYPES = False  # the tests turn this on
 
 
@@ -58,11 +62,19 @@ def _numba_types(annotated: Any) -> tuple[Any, ...]:
     return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
 
 
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return xxhash.xxh3_64_hexdigest(b"".join(source.read_bytes() for source in sources))
+
+
 class Kernel:
     """A function compiled on its first call, for exactly the types in its annotations."""
 
     def __init__(self, function: Callable[..., Any], checked: bool) -> None:
         self._function, self._checked = function, checked
+        # numba's cache is keyed on the name and one file, yet a kernel inlines other files too.
+        function.__qualname__ += f"_{_sources_digest()}"
         self._dispatcher: Any = None
         self._entry: Any = None
 
@@ -90,6 +102,8 @@ class Kernel:
                     with contextlib.suppress(Exception):
                         self._dispatcher.enable_caching()
                         self._dispatcher._cache.flush()  # so that the next process mends it
+                if self._dispatcher.stats.cache_misses:
+                    logging.getLogger(__name__).info("compiled %s", self._function.__name__)
         return self._dispatcher
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..contents import Contents
+from ..catalog.catalog import Contents
 from .base import Searcher, Settings
 from .fetch import FetchSearcher
 from .flat import FlatSearcher

@@ -8,31 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import NO_FLAGS, NO_FLOATS, as_threads, block_ranges, centre_of, unit_vectors
 from ..backends.base import IndexChangedError
-from ..contents import Contents
+from ..catalog.catalog import Contents
+from ..correction.methods import Method
+from ..exact.nearest import WORTH_CODING, Columns, Ranked, best_of
+from ..exact.results import SearchResult, empty_result, padded_result
+from ..inputs import as_threads, unit_vectors
 from ..kernels.scoring import INNER_PRODUCT, UNKNOWN_LABEL, Scoring, rank_candidates, score_lists
 from ..kernels.vectors import listed_cosines
-from ..methods import Method
-from ..nearest import WORTH_CODING, Columns, Ranked, best_of
-from ..parallel import run_chunks
+from ..support.arrays import NO_FLAGS, NO_FLOATS, block_ranges, centre_of
+from ..support.threads import run_chunks
 
 _RANKED_AT_ONCE = 1 << 14  # candidates
-
-
-class SearchResult(NamedTuple):
-    """Shaped (queries, k), best first. A short row ends in score -inf and id -1."""
-
-    scores: np.ndarray
-    ids: np.ndarray
-
-
-def empty_result(rows: int, k: int) -> SearchResult:
-    return SearchResult(np.empty((rows, k), np.float32), np.empty((rows, k), np.int64))
-
-
-def padded_result(rows: int, k: int) -> SearchResult:
-    return SearchResult(np.full((rows, k), -np.inf, np.float32), np.full((rows, k), -1, np.int64))
 
 
 class Settings(NamedTuple):

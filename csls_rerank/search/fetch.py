@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import NO_FLAGS
 from ..backends.base import IndexChangedError
+from ..exact.results import SearchResult
 from ..kernels.scoring import labels_to_slots
-from ..parallel import even_chunk, run_chunks
-from .base import Request, Searcher, SearchResult
+from ..support.arrays import NO_FLAGS
+from ..support.threads import even_chunk, run_chunks
+from .base import Request, Searcher
 
 _FETCHED_AT_ONCE = 1 << 22  # candidates, 12 bytes each
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..nearest import Columns
-from .base import Request, Searcher, SearchResult
+from ..exact.nearest import Columns
+from ..exact.results import SearchResult
+from .base import Request, Searcher
 
 
 class FlatSearcher(Searcher):

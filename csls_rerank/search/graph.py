@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..arrays import NO_MATRIX, block_rows, centre_of, with_room
+from ..exact.results import SearchResult, empty_result
 from ..kernels.codes import COLUMN_SIDE, encode
 from ..kernels.walk import GAVE_UP, Graph, Scratch, new_scratch, walk
-from ..parallel import even_chunk, run_chunks
-from .base import Request, Searcher, SearchResult, empty_result
+from ..support.arrays import NO_MATRIX, block_rows, centre_of, with_room
+from ..support.threads import even_chunk, run_chunks
+from .base import Request, Searcher
 
 _CHUNK_WORK = 1 << 20  # queries x depth x dimensions: a few milliseconds
 

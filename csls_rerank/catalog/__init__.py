@@ -1,0 +1,1 @@
+"""Which vectors an index holds, and where their floats come from."""

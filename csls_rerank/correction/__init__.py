@@ -1,0 +1,1 @@
+"""Fitting penalties and the query map."""

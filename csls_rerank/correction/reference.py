@@ -1,0 +1,93 @@
+"""The sample of queries that penalties are measured against."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..exact.nearest import WORTH_CODING, Columns
+from ..inputs import unit_vectors
+from ..kernels.repeats import CELL_SPACING, SAME_DISTANCE_SQUARED, mark_repeats, project
+from ..support.arrays import block_ranges, centre_of
+
+
+class Reference:
+    """Unit vectors. If `is_self`, row i is stored vector i, which must not meet itself."""
+
+    def __init__(self, vectors: np.ndarray, is_self: bool = False) -> None:
+        self.vectors, self.is_self = vectors, is_self
+        self._coded: Columns | None = None
+        self._coding = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reference, (self.vectors, self.is_self)  # codes suit only this CPU
+
+    def __len__(self) -> int:
+        """How many rows each stored vector can meet."""
+        return max(len(self.vectors) - self.is_self, 0)
+
+    def columns(self, rows: np.ndarray, threads: int) -> Columns:
+        """Prepared for rows like these."""
+        with self._coding:
+            if self._coded is None and len(rows) >= WORTH_CODING:
+                self._coded = Columns(self.vectors, centre_of(rows), threads)
+        return self._coded or Columns(self.vectors, None, threads)
+
+    def columns_about(self, row_centre: np.ndarray, threads: int) -> Columns:
+        """Coded for this very centre, so that estimates are the same in every process."""
+        with self._coding:
+            panels = self._coded and self._coded.panels
+            if not self._coded or (panels and not np.array_equal(panels.centres[0], row_centre)):
+                self._coded = None
+                self._coded = Columns(self.vectors, row_centre, threads)
+            return self._coded
+
+    def drop_codes(self) -> None:
+        self._coded = None
+
+
+def is_self(reference: Any) -> bool:
+    if isinstance(reference, str) and reference != "self":
+        raise ValueError(f"reference must be an array of queries or 'self', got {reference!r}")
+    if reference is None:
+        raise TypeError("reference is required: pass a sample of your queries, or 'self'")
+    return isinstance(reference, str)
+
+
+def from_queries(queries: Any, d: int | None) -> Reference:
+    units = unit_vectors(queries, "reference", d)
+    if not len(units):
+        raise ValueError("reference is empty; pass a sample of your queries, or 'self'")
+    kept = np.flatnonzero(~repeated_rows(units))
+    if len(kept) < len(units):
+        for start, stop in block_ranges(len(kept), units.shape[1]):
+            units[start:stop] = units[kept[start:stop]]
+        units.resize((len(kept), units.shape[1]), refcheck=False)
+    return Reference(units)
+
+
+def repeated_rows(units: np.ndarray) -> np.ndarray:
+    """Marks each row whose cosine to an earlier, unmarked row is above 0.99999.
+
+    Such rows are close on any projection, so only neighbours on a grid are compared. On a
+    random direction the gap is about distance / sqrt(d), and `reach` allows 6.5 times that.
+    """
+    count, d = units.shape
+    directions = unit_vectors(np.random.default_rng(0).standard_normal((8, d)), "directions")
+    projections = np.empty((count, len(directions)), np.float32)
+    project(units, directions, projections)
+    reach = math.sqrt(SAME_DISTANCE_SQUARED) * min(1, 6.5 / math.sqrt(d)) + 1e-6
+    keys = np.floor(projections[:, 0] / np.float64(reach)) * CELL_SPACING + projections[:, 1]
+    order = np.argsort(keys)
+    places = np.empty(count, np.int64)
+    places[order] = np.arange(count)
+    keys = keys[order]
+    starts = [np.searchsorted(keys, keys + cell * CELL_SPACING - reach) for cell in (-1, 0, 1)]
+    repeated = np.zeros(count, bool)
+    mark_repeats(
+        units, order, places, keys, projections[order], np.concatenate(starts), reach, repeated
+    )
+    return repeated

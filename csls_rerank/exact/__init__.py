@@ -1,0 +1,1 @@
+"""Exact top k, and the ranking of candidates."""

@@ -1,0 +1,1 @@
+"""CSLSIndex: checks, locking, the order of a change, and files."""

@@ -1,0 +1,198 @@
+"""The other methods, matching, re-ranking and the metrics."""
+
+import numpy as np
+import oracle
+import pytest
+from engines import clustered
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from csls_rerank import (
+    CSLS,
+    Cosine,
+    CSLSIndex,
+    InvertedSoftmax,
+    Sinkhorn,
+    compute_penalties,
+    match,
+    recall_at_k,
+    reciprocity,
+    rerank,
+)
+from csls_rerank.correction import sinkhorn
+
+
+def recall_at_1(matrix, penalties):
+    return ((2 * matrix - penalties).argmax(axis=1) == np.arange(len(matrix))).mean()
+
+
+def test_weight_scales_the_penalty(real):
+    expected = 1.5 * oracle.csls_penalties(real["en"], real["hi"], 4)
+    result = CSLSIndex.build(real["en"], real["hi"], method=CSLS(4, 1.5)).search(real["ar"][:50])
+    oracle.assert_exact(result, oracle.scores(real["ar"][:50], real["en"], expected, 4))
+
+
+@pytest.mark.parametrize("temperature", [1e-4, 0.02, 1.0])
+@pytest.mark.parametrize("own", [False, True])
+def test_inverted_softmax(real, temperature, own):
+    stored, reference = real["en"][:777], "self" if own else real["bn"]
+    expected = 2 * oracle.soft_maximum(oracle.to_reference(stored, reference), temperature)
+    result = CSLSIndex.build(stored, reference, method=InvertedSoftmax(temperature)).search(
+        real["hi"][:50]
+    )
+    oracle.assert_exact(result, oracle.scores(real["hi"][:50], stored, expected))
+
+
+@pytest.mark.parametrize("shape", [(300, 300), (40, 700), (700, 40), (1, 5), (5, 1), (200, "self")])
+def test_sinkhorn_penalties(real, shape):
+    stored = real["en"][: shape[0]]
+    reference = "self" if shape[1] == "self" else real["hi"][: shape[1]]
+    expected = oracle.sinkhorn(oracle.to_reference(stored, reference), 0.08)[0]
+    assert np.ptp(compute_penalties(stored, reference, Sinkhorn(0.08)) - expected) < 3e-3
+
+
+@pytest.mark.parametrize(("source", "temperature"), [("bn", 0.02), ("hi", 0.02), ("hi", 0.005)])
+def test_sinkhorn_recall_as_on_large_inputs(real, path, monkeypatch, source, temperature):
+    monkeypatch.setattr(sinkhorn, "_EXACT_PAIRS", 0)
+    stored, queries = real["en"][:1200], real[source][:1200]
+    matrix = oracle.cosines(queries, stored)
+    expected = oracle.sinkhorn(oracle.to_reference(stored, queries), temperature, 600)[0]
+    found = compute_penalties(stored, queries, Sinkhorn(temperature))
+    assert abs(recall_at_1(matrix, found) - recall_at_1(matrix, expected)) <= 0.0051
+
+
+def test_sinkhorn_is_stable_when_very_cold(real):
+    stored, queries = real["en"][:500], real["hi"][:500]
+    matrix, found = (
+        oracle.cosines(queries, stored),
+        compute_penalties(stored, queries, Sinkhorn(1e-4)),
+    )
+    assert recall_at_1(matrix, found) > recall_at_1(matrix, 0) + 0.05
+
+
+@pytest.mark.parametrize("method", [Sinkhorn(), InvertedSoftmax()], ids=str)
+def test_the_default_temperature_follows_the_scale(real, method):
+    """One shared coordinate turns each cosine c into 0.8 + 0.2 c."""
+    sides = real["en"][:800], real["hi"][:800]
+    squeezed = [np.c_[side, np.full(800, 2.0)] for side in sides]
+    assert (
+        np.ptp(compute_penalties(*squeezed, method) - 0.2 * compute_penalties(*sides, method))
+        < 2e-3
+    )
+
+
+def test_default_sinkhorn_gains_far_more_than_csls_on_translations(real):
+    gains = []
+    for source, target in [("en", "bn"), ("en", "hi"), ("en", "ar"), ("hi", "bn")]:
+        for a, b in ((real[source], real[target]), (real[target], real[source])):
+            matrix = oracle.cosines(a, b)
+            found = [recall_at_1(matrix, compute_penalties(b, a, m)) for m in (CSLS(), Sinkhorn())]
+            gains.append(np.array(found) - recall_at_1(matrix, 0))
+    csls, stronger = np.mean(gains, axis=0)
+    assert stronger > 2.5 * csls > 0
+
+
+def dense_match(matrix, method):
+    if method == Cosine():
+        forward = backward = np.zeros(1)
+    elif isinstance(method, CSLS):
+        forward, backward = (
+            method.weight * oracle.top(m, method.k).mean(1) for m in (matrix.T, matrix)
+        )
+    elif isinstance(method, InvertedSoftmax):
+        forward, backward = (
+            2 * oracle.soft_maximum(m, method.temperature) for m in (matrix.T, matrix)
+        )
+    else:
+        backward, forward = oracle.sinkhorn(matrix, method.temperature, 500)
+    best = (2 * matrix - forward).round(9).argmax(axis=1)
+    back = (2 * matrix.T - backward).round(9).argmax(axis=1)
+    sources = np.flatnonzero(back[best] == np.arange(len(matrix)))
+    return sources, best[sources]
+
+
+@pytest.mark.parametrize("method", [CSLS(), CSLS(2, 0.4), InvertedSoftmax(0.2), Cosine()], ids=str)
+@given(
+    rows=st.integers(1, 300),
+    columns=st.integers(1, 300),
+    seed=st.integers(0, 99),
+    twins=st.booleans(),
+)
+def test_match_is_exact(path, method, rows, columns, seed, twins):
+    # Against very few rows, a softmax ties every score to within rounding.
+    assume(min(rows, columns) > 30 or not isinstance(method, InvertedSoftmax))
+    source, target = clustered(rows, seed, shift=1), clustered(columns, seed + 100)
+    if twins:
+        source, target = (np.vstack([side, side[:7], side[:3]]) for side in (source, target))
+    found = match(source, target, method)
+    expected = dense_match(oracle.cosines(source, target), method)
+    assert (found.source.tolist(), found.target.tolist()) == tuple(
+        side.tolist() for side in expected
+    )
+
+
+def test_match_scores_and_threshold(real):
+    source, target = real["bn"], real["en"][:1500]
+    matrix, found = oracle.cosines(source, target), match(source, target)
+    expected = oracle.scores(source, target, oracle.top(matrix.T, 10).mean(axis=1))
+    np.testing.assert_allclose(found.scores, expected[found.source, found.target], atol=1e-5)
+    kept = match(source, target, threshold=0.05)
+    assert 0 < len(kept.source) < len(found.source)
+    np.testing.assert_array_equal(kept.source, found.source[found.scores >= 0.05])
+    assert match(source[:0], target).source.shape == (0,)
+
+
+def test_match_with_sinkhorn(real):
+    source, target = real["hi"][:900], real["en"][:700]
+    found = set(zip(*match(source, target, Sinkhorn(0.03))[:2], strict=True))
+    expected = set(zip(*dense_match(oracle.cosines(source, target), Sinkhorn(0.03)), strict=True))
+    assert len(found ^ expected) <= 0.02 * len(expected)
+
+
+@given(
+    depth=st.integers(1, 60),
+    k=st.integers(1, 70),
+    padding=st.integers(0, 5),
+    seed=st.integers(0, 99),
+)
+def test_rerank(depth, k, padding, seed):
+    random = np.random.default_rng(seed)
+    cosines, penalties = random.uniform(-1, 1, (2, 4, depth))
+    ids = 2**61 + random.permutation(depth)
+    expected = 2 * cosines - oracle.top(cosines, 10).mean(axis=1, keepdims=True) - penalties
+    order = random.permutation(depth + padding)
+    given = [
+        np.pad(array, ((0, 0), (0, padding)), constant_values=fill)[:, order]
+        for array, fill in ((cosines, -3.4e38), (np.tile(ids, (4, 1)), -1), (penalties, np.nan))
+    ]
+    before = [array.copy() for array in given]
+    oracle.assert_exact(rerank(*given, k), expected, ids)
+    np.testing.assert_equal(given, before)
+
+
+def test_rerank_edges():
+    assert rerank([0.5, 0.4], [7, 8], [0.9, 0.1], 1).ids.tolist() == [[8]]
+    assert rerank([], [], [], 2).ids.tolist() == [[-1, -1]]
+    for arguments, message in [
+        (([0.5], [7], [0.1, 0.2]), "one shape"),
+        (([np.nan], [7], [0.1]), "cosines: row 0"),
+        (([37.0], [7], [0.1]), "not distances"),
+        (([0.5], [7], [np.inf]), "penalties: row 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            rerank(*arguments, 1)
+
+
+def test_metrics():
+    ids = [[3, 1, 2], [0, -1, -1], [5, 6, 7], [9, 8, 4]]
+    assert [recall_at_k(ids, [1, 0, 4, 4], k) for k in (1, 2, 3)] == [0.25, 0.5, 0.75]
+    assert recall_at_k(ids, [{9, 3}, [2], (4, 6, 1), 9], 2) == 0.75
+    assert reciprocity([1, 0, 0, -1], [[1, 2], [2, 0]]) == 0.25
+    for call, message in [
+        (lambda: recall_at_k(ids, [1, 0, 4], 1), "3 entries for 4"),
+        (lambda: recall_at_k(ids, [1, -1, 4, 4], 1), "row 1"),
+        (lambda: recall_at_k(ids, [1, 0, 4, 4], 4), "search deeper"),
+        (lambda: reciprocity([10**15], [0]), "row numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()

@@ -1,0 +1,191 @@
+import os
+import resource
+import signal
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import faiss
+import numpy as np
+import oracle
+import pytest
+from engines import clustered, faiss_index, hnswlib_index
+
+from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
+from csls_rerank.correction import penalties
+
+STORED, REFERENCE, QUERIES = clustered(600, 1), clustered(60, 2, shift=1), clustered(9, 3)
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def assert_same(a, b):
+    for left, right in zip(a.search(QUERIES), b.search(QUERIES), strict=True):
+        np.testing.assert_array_equal(left, right)
+
+
+@pytest.mark.parametrize("name", ["hnsw", "hnswlib", "sq8"])
+def test_version_1_files_open(name):
+    """Each holds ids 100 to 159 less 105, fitted with CSLS(k=5) on the vectors beside it."""
+    saved = np.load(FIXTURES / "v1-vectors.npz")
+    index = CSLSIndex.load(FIXTURES / f"v1-{name}.csls")
+    ids, stored = np.delete(np.arange(100, 160), 5), np.delete(saved["stored"], 5, axis=0)
+    queries = saved["reference"][:6]
+    expected = oracle.csls(queries, np.vstack([stored, queries[:1]]), saved["reference"], 5)
+    assert index.add(queries[0]).tolist() == [160]
+    oracle.assert_exact(index.search(queries, candidates=60), expected, [*ids, 160])
+
+
+@pytest.mark.parametrize(
+    "method", [CSLS(3, 0.5), InvertedSoftmax(0.1), Sinkhorn(), Cosine()], ids=str
+)
+@pytest.mark.parametrize("reference", ["self", REFERENCE], ids=["self", "queries"])
+def test_loading_never_refits(tmp_path, monkeypatch, method, reference):
+    index = CSLSIndex.build(STORED, reference, kind="hnsw", method=method, low_memory=True)
+    index.remove([3])
+    index.save(tmp_path / "ünï.csls")
+    monkeypatch.delattr(penalties, "nearest_means")
+    monkeypatch.delattr("csls_rerank.index.state.calibrate")
+    loaded = CSLSIndex.load(tmp_path / "ünï.csls")
+    assert (loaded.method, loaded.info()) == (method, index.info())
+    assert 3 not in loaded.search(STORED[3]).ids
+    assert_same(loaded, index)
+
+
+def test_hnswlib_keeps_its_ef(tmp_path):
+    engine = hnswlib_index("cosine", STORED, M=3)
+    index = CSLSIndex(engine, REFERENCE)
+    engine.set_ef(500)
+    index.save(tmp_path / "index")
+    loaded = CSLSIndex.load(tmp_path / "index")
+    assert loaded.engine.ef == 500
+    assert_same(loaded, index)
+
+
+def test_a_sidecar_needs_its_index_and_leaves_its_file_alone(tmp_path):
+    engine, own_file = faiss_index("Flat", STORED), tmp_path / "index.faiss"
+    faiss.write_index(engine, str(own_file))
+    index = CSLSIndex(engine, REFERENCE)
+    with pytest.raises(FileExistsError, match="only copy"):
+        index.save(own_file, include_index=False)
+    index.save(tmp_path / "sidecar", include_index=False)
+    with pytest.raises(ValueError, match="pass the index"):
+        CSLSIndex.load(tmp_path / "sidecar")
+    changed = STORED.copy()
+    changed[301] *= -1
+    for other in (faiss_index("Flat", changed), hnswlib_index("ip", STORED)):
+        with pytest.raises(ValueError, match="fitted on"):
+            CSLSIndex.load(tmp_path / "sidecar", other)
+    assert_same(CSLSIndex.load(tmp_path / "sidecar", faiss.read_index(str(own_file))), index)
+
+
+def test_saving_over_a_mapped_file_destroys_nothing(tmp_path):
+    path = tmp_path / "index"
+    faiss.write_index(faiss_index("SQ8", STORED), str(path))
+    np.save(tmp_path / "v.npy", STORED)
+    vectors = np.load(tmp_path / "v.npy", mmap_mode="r")
+    index = CSLSIndex(
+        faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC), REFERENCE, vectors=vectors
+    )
+    with pytest.raises(FileExistsError):
+        index.save(tmp_path / "v.npy")
+    index.save(path)
+    loaded = CSLSIndex.load(path)  # its originals are mapped from `path`
+    loaded.save(path)
+    assert_same(loaded, index)
+    assert_same(CSLSIndex.load(path), index)
+
+
+def test_on_disk_lists_are_never_written(tmp_path):
+    engine = faiss_index("IVF4,Flat", STORED[:0])
+    lists = faiss.OnDiskInvertedLists(4, engine.code_size, str(tmp_path / "lists"))
+    engine.replace_invlists(lists)
+    engine.add(STORED)
+    before = (tmp_path / "lists").read_bytes()
+    index = CSLSIndex(engine, REFERENCE)
+    index.remove([0])
+    expected = oracle.csls(QUERIES, STORED[1:], REFERENCE)
+    oracle.assert_exact(index.search(QUERIES, candidates=300), expected, np.arange(1, 600))
+    for include_index in (True, False):
+        with pytest.raises((ValueError, FileExistsError)):
+            index.save(tmp_path / "lists", include_index=include_index)
+    assert (tmp_path / "lists").read_bytes() == before
+
+
+def test_every_changed_byte_and_every_truncation_is_refused(tmp_path):
+    path = tmp_path / "index"
+    CSLSIndex.build(STORED[:3, :4], REFERENCE[:12, :4]).save(path)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for damaged in (
+            whole[:place],
+            whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :],
+        ):
+            path.write_bytes(damaged)
+            with pytest.raises(ValueError, match=r"damaged|version"):
+                CSLSIndex.load(path)
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "message"),
+    [(8, 2, "version 2.*upgrade"), (16, 2**60, "damaged"), (24, 2**63, "damaged")],
+)
+def test_a_newer_or_impossible_header(tmp_path, offset, value, message):
+    content = bytearray((FIXTURES / "v1-hnsw.csls").read_bytes())
+    struct.pack_into("<Q", content, offset, value)
+    (tmp_path / "index").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        CSLSIndex.load(tmp_path / "index")
+
+
+@pytest.mark.parametrize("kind", ["flat", "hnswlib"])
+def test_a_failing_write_keeps_the_old_file(tmp_path, kind):
+    old, new = (CSLSIndex.build(rows, REFERENCE, kind=kind) for rows in (STORED[:20], STORED))
+    old.save(tmp_path / "index")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            new.save(tmp_path / "index")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir(tmp_path) == ["index"]
+    assert_same(CSLSIndex.load(tmp_path / "index"), old)
+    with pytest.raises(FileNotFoundError, match="missing"):
+        new.save(tmp_path / "missing" / "index")
+
+
+def test_saving_keeps_permissions_and_links(tmp_path):
+    index = CSLSIndex.build(STORED, REFERENCE)
+    (tmp_path / "index").touch(0o600)
+    (tmp_path / "link").symlink_to("index")
+    index.save(tmp_path / "link")
+    assert (tmp_path / "index").stat().st_mode & 0o777 == 0o600
+    assert_same(CSLSIndex.load(tmp_path / "index"), index)
+
+
+def test_a_hundred_kills_during_save(tmp_path):
+    script = f"""
+import os, random, time
+import numpy as np
+from csls_rerank import CSLSIndex
+vectors = np.random.default_rng(0).standard_normal((9000, 64))
+old, new = (CSLSIndex.build(vectors[:n], vectors[:20], threads=1) for n in (8000, 9000))
+old.save("index")
+random.seed(0)
+for _ in range(100):
+    started, tell = os.pipe()
+    if not (child := os.fork()):
+        os.write(tell, b"x")
+        while True:
+            new.save("index")
+            old.save("index")
+    os.read(started, 1)
+    time.sleep(random.uniform(0.001, 0.03))
+    os.kill(child, {signal.SIGKILL:d})
+    assert os.waitpid(child, 0)[1] == {signal.SIGKILL:d}
+    assert len(CSLSIndex.load("index")) in (8000, 9000)
+"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert len(list(tmp_path.glob(".index.*.tmp"))) > 10  # so the kills did land inside saves

@@ -1,0 +1,147 @@
+"""evaluate, diagnose and tune."""
+
+import json
+
+import numpy as np
+import oracle
+import pytest
+from matplotlib.figure import Figure
+
+from csls_rerank import Cosine, CSLSIndex, compute_penalties, diagnose, evaluate, tune
+from csls_rerank.measures.reports import Layout
+
+
+@pytest.fixture(scope="module")
+def split(real):
+    """Stored answers, their queries, and a reference of other queries."""
+    half, other = np.array_split(np.random.default_rng(0).permutation(len(real["en"])), 2)
+    return real["en"][half], real["bn"][half], real["bn"][other]
+
+
+def ranks_of(scores, gold):
+    best = np.array([row[answers].max() for row, answers in zip(scores, gold, strict=True)])
+    return (scores > best[:, None] + 1e-6).sum(axis=1) + 1
+
+
+def test_evaluate(split):
+    stored, queries, reference = split
+    gold = [[row, (row + 1) % 974][: 1 + row % 2] for row in range(974)]
+    index = CSLSIndex.build(stored, reference, ids=np.arange(974) + 50)
+    report = evaluate(index, queries, [[row + 50 for row in rows] for rows in gold])
+    before = ranks_of(oracle.cosines(queries, stored), gold)
+    after = ranks_of(oracle.csls(queries, stored, reference), gold)
+    five, gains = report.metrics["recall@5"], (after <= 5) * 1.0 - (before <= 5)
+    assert (five.cosine, five.method) == pytest.approx(((before <= 5).mean(), (after <= 5).mean()))
+    assert (five.wins, five.losses) == ((gains > 0).sum(), (gains < 0).sum())
+    margin = 1.96 * gains.std() / np.sqrt(974)
+    assert (five.low, five.high) == pytest.approx(
+        (gains.mean() - margin, gains.mean() + margin), abs=0.003
+    )
+    assert report.metrics["mrr"].method == pytest.approx(((after <= 100) / after).mean(), abs=1e-4)
+    assert "helps" in str(report)
+    with pytest.raises(ValueError, match="row 0 names id 0"):
+        evaluate(index, queries, np.arange(974))
+
+
+def test_diagnose(split):
+    stored, queries, reference = split
+    report = diagnose(CSLSIndex.build(stored, reference, ids=2 * np.arange(974)), queries)
+    for side, scores in (
+        (report.before, oracle.cosines(queries, stored)),
+        (report.after, oracle.csls(queries, stored, reference)),
+    ):
+        best = np.argsort(-scores, axis=1)[:, :10]
+        counts, firsts = (np.bincount(ids.ravel(), minlength=974) for ids in (best, best[:, 0]))
+        expected = {
+            "hub_mass": np.sort(firsts)[-10:].sum() / 974,
+            "skewness": (((counts - 10) / counts.std()) ** 3).mean(),
+            "robin_hood": np.maximum(counts - 10, 0).sum() / counts.sum(),
+            "gini": np.abs(counts[:, None] - counts).mean() / 20,
+            "never_retrieved": (counts == 0).mean(),
+        }
+        assert {name: getattr(side, name) for name in expected} == pytest.approx(expected, abs=3e-3)
+        assert side.worst_hubs[0] == (2 * counts.argmax(), counts.max())
+    assert report.query_anisotropy == pytest.approx(
+        oracle.cosines(queries, queries)[np.triu_indices(974, 1)].mean(), abs=1e-5
+    )
+    centres = stored.mean(0, keepdims=True), queries.mean(0, keepdims=True)
+    assert report.centroid_drift == pytest.approx(1 - oracle.cosines(*centres).item(), abs=1e-5)
+    lines = report.plot(Figure().subplots()).get_lines()
+    assert [line.get_xdata()[-1] for line in lines] == [
+        side.worst_hubs[0][1] for side in (report.before, report.after)
+    ]
+
+
+def test_drift(split, real):
+    stored, queries, reference = split
+    index = CSLSIndex.build(stored, reference)
+    live = (queries, reference, np.repeat(queries[:200], 9, axis=0), real["ar"], queries[:3])
+    assert [diagnose(index, each).drift.drifted for each in live] == [
+        False,
+        False,
+        False,
+        True,
+        None,
+    ]
+
+
+def test_tune_beats_csls_on_unseen_queries(split):
+    stored, queries, reference = split
+    report = tune(stored, reference, queries[:300], np.arange(300))
+    matrix, gold = 2 * oracle.cosines(queries, stored), np.arange(974)[:, None]
+    for trial in report.trials:
+        ranks = ranks_of(
+            matrix[:300] - compute_penalties(stored, reference, trial.method), gold[:300]
+        )
+        assert trial.mrr == pytest.approx((1 / ranks).mean(), abs=0.006)
+    chosen, csls = (
+        (ranks_of((matrix - penalties)[300:], gold[300:]) == 1).mean()
+        for penalties in (
+            compute_penalties(stored, reference, report.method),
+            oracle.csls_penalties(stored, reference),
+        )
+    )
+    assert chosen > csls
+    assert report.metrics["recall@1"].low > 0
+
+
+def test_tune_does_no_harm_on_a_skewed_log(real, random):
+    popular = random.choice(len(real["en"]), 190, replace=False)
+    log = np.vstack([real["hi"][popular], real["ar"][popular]])
+    queries = oracle.unit(real["hi"][popular] + real["ar"][popular])
+    report = tune(real["en"], log, queries[:100], popular[:100])
+    unseen = evaluate(
+        CSLSIndex.build(real["en"], log, method=report.method), queries[100:], popular[100:]
+    )
+    assert unseen.metrics["recall@1"].gain >= -0.01
+    assert min(trial.recall_at_1 for trial in report.trials) < report.trials[0].recall_at_1 - 0.05
+
+
+def test_tune_reports_no_gain_on_random_labels(split, random):
+    stored, queries, reference = split
+    report = tune(stored[:30], reference, queries[:300], random.integers(30, size=300))
+    assert report.metrics["recall@1"].low <= 0
+    assert tune(stored, reference, stored[:300], np.arange(300)).method == Cosine()
+
+
+def test_reports_print_and_convert(split):
+    stored, queries, reference = split
+    index, gold = CSLSIndex.build(stored, reference), np.arange(50)
+    for report in (
+        evaluate(index, queries[:50], gold),
+        diagnose(index, queries),
+        tune(stored, "self", queries[:50], gold),
+    ):
+        assert json.loads(json.dumps(report.to_dict(), allow_nan=False)) == report.to_dict()
+        assert "cosine" in repr(report)
+        assert "<th>cosine</th>" in report._repr_html_()
+    assert "<script" not in Layout("<script>", [["<script>"]], ["<script>"]).html()
+
+
+def test_tune_breaks_ties_as_a_search_does(real):
+    stored, reference = np.repeat(real["en"][:150], 2, axis=0), real["hi"][200:400]
+    queries, gold = np.repeat(real["ar"][:150], 2, axis=0), np.arange(300)
+    searched = evaluate(CSLSIndex.build(stored, reference), queries, gold).metrics
+    tuned = tune(stored, reference, queries, gold).metrics
+    for name in ("recall@1", "recall@5"):
+        assert 0.1 < tuned[name].cosine == searched[name].cosine
