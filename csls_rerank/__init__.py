@@ -6,9 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .analysis.diagnosis import Diagnosis, diagnose
     from .analysis.evaluation import Evaluation, evaluate
+    from .correction.correction import Correction
+    from .correction.cosine import Cosine
+    from .correction.csls import CSLS
     from .correction.fitting import compute_penalties
-    from .correction.methods import CSLS, Cosine, InvertedSoftmax, Method, Sinkhorn
+    from .correction.inverted_softmax import InvertedSoftmax
+    from .correction.model import Method
     from .correction.reranking import rerank
+    from .correction.sinkhorn import Sinkhorn
     from .exact.results import SearchResult
     from .index.wrapper import CSLSIndex
     from .matching import Matches, match
@@ -19,16 +24,17 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that the command line's help does not wait for numba.
 _MODULES = {
-    "CSLS": "correction.methods",
+    "CSLS": "correction.csls",
     "CSLSIndex": "index.wrapper",
-    "Cosine": "correction.methods",
+    "Correction": "correction.correction",
+    "Cosine": "correction.cosine",
     "Diagnosis": "analysis.diagnosis",
     "Evaluation": "analysis.evaluation",
-    "InvertedSoftmax": "correction.methods",
+    "InvertedSoftmax": "correction.inverted_softmax",
     "Matches": "matching",
-    "Method": "correction.methods",
+    "Method": "correction.model",
     "SearchResult": "exact.results",
-    "Sinkhorn": "correction.methods",
+    "Sinkhorn": "correction.sinkhorn",
     "Tuning": "measures.tuning",
     "compute_penalties": "correction.fitting",
     "diagnose": "analysis.diagnosis",

@@ -8,8 +8,8 @@ import numpy as np
 import xxhash
 
 from .correction.blocks import Blocks, array_source
-from .correction.methods import CSLS, Method, Sinkhorn, as_method
-from .correction.penalties import fit, sinkhorn_potentials
+from .correction.csls import CSLS
+from .correction.methods import Method, Sinkhorn, as_method
 from .correction.reference import Reference
 from .inputs import as_number, as_threads, unit_vectors
 from .support.progress import progress_bar
@@ -49,13 +49,13 @@ def match(
         return Matches(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
 
     def blocks(side: Reference, other: Reference) -> Blocks:
-        return Blocks(array_source(side.vectors), other, threads, progress)
+        return Blocks(array_source(side.vectors), threads, progress).against(other)
 
     if isinstance(method, Sinkhorn):
-        potentials = sinkhorn_potentials(blocks(targets, sources), method)
+        potentials = method.potentials(blocks(targets, sources))
         target_penalties, source_penalties = (2 * method.weight * side for side in potentials[:2])
     else:
-        target_penalties = fit(blocks(targets, sources), method, with_radii=False).penalties
+        target_penalties = method.penalties(blocks(targets, sources))
     if not isinstance(method, CSLS):
         target_penalties = target_penalties[_first_twins(targets.vectors)]
 
@@ -77,7 +77,7 @@ def match(
         source_penalties = np.float32(method.weight) * query_terms
     else:
         if not isinstance(method, Sinkhorn):
-            source_penalties = fit(blocks(sources, targets), method, with_radii=False).penalties
+            source_penalties = method.penalties(blocks(sources, targets))
         source_penalties = source_penalties[_first_twins(sources.vectors)]
     scores = method.gain * values[:, 0] - query_terms
     joint = values - source_penalties[:, None] / 2

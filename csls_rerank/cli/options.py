@@ -78,9 +78,9 @@ method_options = _together(
 
 def chosen_method(earlier: Any = None, *, name: str | None, **settings: Any) -> Any:
     """Without a name, the settings amend the `earlier` method."""
-    from ..correction.methods import CSLS, method_from_dict, method_to_dict
+    from ..correction.methods import DEFAULT_METHOD, method_from_dict, method_to_dict
 
-    fields = method_to_dict(method_from_dict({"name": name}) if name else earlier or CSLS())
+    fields = method_to_dict(method_from_dict({"name": name}) if name else earlier or DEFAULT_METHOD)
     given = {key: value for key, value in settings.items() if value is not None}
     for key in given.keys() - fields.keys():
         flag = "neighbours" if key == "k" else key

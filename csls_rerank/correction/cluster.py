@@ -29,14 +29,12 @@ except ImportError as error:
 _SENT_VALUES = 1 << 20  # in one message, to stay under Dask's warning about large graphs
 
 
-def cluster_blocks(
-    vectors: Any, reference: Reference | None, client: Any, progress: bool | None
-) -> Blocks:
+def cluster_blocks(vectors: Any, client: Any, progress: bool | None) -> Blocks:
     """`vectors` is a Source, a Dask array, a .npy path or an array."""
     if not isinstance(client, Client):
         raise TypeError(f"client must be a dask.distributed.Client, got {type(client).__name__}")
     if isinstance(vectors, dask.array.Array):
-        return _ArrayBlocks(vectors, reference, client, progress)
+        return _ArrayBlocks(vectors, client, progress)
     if isinstance(vectors, str | os.PathLike):
         opener = partial(load_matrix, os.path.abspath(vectors))
         shape = client.submit(_shape, opener, pure=False).result()
@@ -46,9 +44,9 @@ def cluster_blocks(
     else:
         if not isinstance(vectors, Source):
             vectors = array_source(as_matrix(vectors, "vectors"))
-        return ClusterBlocks(vectors, reference, client, progress)
+        return ClusterBlocks(vectors, client, progress)
     source = Source(lambda *rows: client.submit(_read_file, opener, *rows, pure=False), shape)
-    return ClusterBlocks(source, reference, client, progress)
+    return ClusterBlocks(source, client, progress)
 
 
 def _is_whole_file(view: np.ndarray, whole: np.memmap) -> bool:
@@ -77,12 +75,10 @@ def _run(
 
 
 class ClusterBlocks(Blocks):
-    def __init__(
-        self, source: Source, reference: Reference | None, client: Any, progress: bool | None
-    ) -> None:
+    def __init__(self, source: Source, client: Any, progress: bool | None) -> None:
         self._client = client
         self._slots = max(sum(client.nthreads().values()), 1)
-        super().__init__(source, reference, 1, progress)
+        super().__init__(source, 1, progress)
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(function, *arguments, pure=False)
@@ -97,7 +93,7 @@ class ClusterBlocks(Blocks):
         else:
             starts = range(0, len(reference.vectors), size)
             pieces = [self._submit(np.asarray, reference.vectors[i : i + size]) for i in starts]
-        return self._submit(_join, reference is None, *pieces) if pieces else None
+        return self._submit(_join, reference is None, *pieces) if pieces else self._placed
 
     def _block_size(self, row_bytes: int) -> int:
         share = max(-(-self.count // (4 * self._slots)), 192)
@@ -113,7 +109,7 @@ class ClusterBlocks(Blocks):
         try:
             for start, stop in ranges:
                 rows = self.source.read(start, stop)
-                running.append(self._submit(_run, task, rows, start, self.reference, *shared))
+                running.append(self._submit(_run, task, rows, start, self._placed, *shared))
                 if len(running) > 8 * self._slots:
                     yield running.popleft().result()
             while running:
@@ -125,9 +121,7 @@ class ClusterBlocks(Blocks):
 class _ArrayBlocks(ClusterBlocks):
     """Follows the array's own chunks, so that each is computed once a pass."""
 
-    def __init__(
-        self, array: Any, reference: Reference | None, client: Any, progress: bool | None
-    ) -> None:
+    def __init__(self, array: Any, client: Any, progress: bool | None) -> None:
         if np.isnan(array.shape).any():
             raise ValueError("vectors has chunks of unknown size; call compute_chunk_sizes() first")
         check_shape(array.shape, "vectors", None)
@@ -135,7 +129,7 @@ class _ArrayBlocks(ClusterBlocks):
         self._edges = np.cumsum([0, *array.chunks[0]]).tolist()
         self._chunks = array.to_delayed().ravel()
         self._current: tuple[int, Any] = -1, None
-        super().__init__(Source(self._read, array.shape), reference, client, progress)
+        super().__init__(Source(self._read, array.shape), client, progress)
 
     def _ranges(self, size: int) -> list[tuple[int, int]]:
         return [

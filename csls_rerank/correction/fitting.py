@@ -1,4 +1,4 @@
-"""Computing penalties."""
+"""Opening the caller's vectors for a fit, and `compute_penalties`."""
 
 from __future__ import annotations
 
@@ -8,38 +8,46 @@ from typing import Any
 import numpy as np
 
 from ..inputs import as_matrix, as_threads, check_shape, load_matrix
-from .blocks import Blocks, Source, array_source
-from .methods import CSLS, Method, as_method
-from .penalties import check_neighbours, fit
-from .reference import Reference, from_queries, is_self
+from .blocks import Blocks, Running, Source, array_source
+from .csls import CSLS
+from .methods import as_method
+from .model import Evidence, Method
+from .reference import as_reference
 
 
-def open_blocks(
-    vectors: Any,
-    reference: Reference | None,
-    threads: int | None,
-    progress: bool | None,
-    client: Any = None,
-) -> Blocks:
-    if client is not None:
+def open_blocks(vectors: Any, running: Running) -> Blocks:
+    """`vectors` is a Source, an array, a memory map, a Dask array or the path of a .npy file."""
+    if running.client is not None:
         from .cluster import cluster_blocks
 
-        as_threads(threads)
-        blocks = cluster_blocks(vectors, reference, client, progress)
-    else:
-        if isinstance(vectors, str | os.PathLike):
-            vectors = load_matrix(vectors)
-        if hasattr(vectors, "__dask_graph__"):  # streams too, a block at a time
-            check_shape(vectors.shape, "vectors", None)
-            vectors = array_source(vectors)
-        if not isinstance(vectors, Source):
-            vectors = array_source(as_matrix(vectors, "vectors"))
-        blocks = Blocks(vectors, reference, threads, progress)
+        as_threads(running.threads)
+        return cluster_blocks(vectors, running.client, running.progress)
+    if isinstance(vectors, str | os.PathLike):
+        vectors = load_matrix(vectors)
+    if hasattr(vectors, "__dask_graph__"):  # streams too, a block at a time
+        check_shape(vectors.shape, "vectors", None)
+        vectors = array_source(vectors)
+    if not isinstance(vectors, Source):
+        vectors = array_source(as_matrix(vectors, "vectors"))
+    return Blocks(vectors, running.threads, running.progress)
+
+
+def check_evidence(method: Method, blocks: Blocks, evidence: Evidence) -> None:
+    """Refuses what the method cannot be fitted to."""
+    reference = evidence.reference
+    if evidence.clicks is not None and not method.takes_clicks:
+        raise ValueError(f"{method} cannot learn from clicks; use method=RobustCSLS()")
     if reference is not None and blocks.count and blocks.d != reference.vectors.shape[1]:
         raise ValueError(
             f"reference has {reference.vectors.shape[1]} dimensions, but vectors has {blocks.d}"
         )
-    return blocks
+    met = blocks.count - 1 if reference is None else len(reference)
+    if 0 <= met < method.least_reference:
+        rows = "other stored vectors" if reference is None else "distinct rows"
+        raise ValueError(
+            f"reference has {met} {rows}, fewer than the method's k of {method.least_reference}; "
+            "pass more queries, or a smaller k as in method=CSLS(k=...)"
+        )
 
 
 def compute_penalties(
@@ -56,8 +64,14 @@ def compute_penalties(
     `vectors` is an array, a memory map, a Dask array or the path of a .npy file, and streams.
     `reference` is a sample of queries, or "self". With `client`, a Dask cluster does the work.
     """
-    method = as_method(method)
-    queries = None if is_self(reference) else from_queries(reference, None)
-    blocks = open_blocks(vectors, queries, threads, progress, client)
-    check_neighbours(blocks, method)
-    return fit(blocks, method, with_radii=False).penalties
+    if as_method(method).maps:
+        raise ValueError(
+            f"the penalties of {method} suit only the queries that it maps; use "
+            "Correction.fit(vectors, reference), and its penalties() and queries()"
+        )
+    queries = as_reference(reference, None)
+    blocks = open_blocks(vectors, Running(threads, progress, client))
+    check_evidence(method, blocks, Evidence(np.empty(0, np.int64), queries))
+    if not blocks.count:
+        return np.empty(0, np.float32)
+    return method.penalties(blocks.against(queries))

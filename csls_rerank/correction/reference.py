@@ -57,7 +57,10 @@ def is_self(reference: Any) -> bool:
     return isinstance(reference, str)
 
 
-def from_queries(queries: Any, d: int | None) -> Reference:
+def as_reference(queries: Any, d: int | None) -> Reference | None:
+    """The distinct rows, or None for "self"."""
+    if is_self(queries):
+        return None
     units = unit_vectors(queries, "reference", d)
     if not len(units):
         raise ValueError("reference is empty; pass a sample of your queries, or 'self'")

@@ -10,7 +10,9 @@ from ..exact.results import SearchResult, empty_result
 from ..inputs import as_count, as_integers, as_numbers, check_result_size
 from ..kernels.scoring import COSINE_LIMIT, rank_lists
 from ..support.threads import available_threads, run_chunks
-from .methods import CSLS, Method, as_method
+from .csls import CSLS
+from .methods import as_method
+from .model import Method
 
 _CHUNK_ENTRIES = 1 << 16
 
@@ -24,7 +26,13 @@ def rerank(
     in any order. Id -1 marks padding, whose cosine and penalty are ignored. `method` is the one
     that made the penalties; here it only sets the k of r_k(x).
     """
-    k, method = as_count(k, "k"), as_method(method)
+    if as_method(method).maps:
+        raise ValueError(f"{method} ranks the queries that it maps; use Correction.rerank")
+    return rank_candidates(cosines, ids, penalties, k, method)
+
+
+def rank_candidates(cosines: Any, ids: Any, penalties: Any, k: int, method: Method) -> SearchResult:
+    k = as_count(k, "k")
     ids = as_integers(ids, "ids")
     cosines, penalties = _as_floats(cosines, "cosines"), _as_floats(penalties, "penalties")
     if ids.ndim < 2 or cosines.ndim < 2 or penalties.ndim < 2:

@@ -8,15 +8,18 @@ when a pass finds the shares balanced, the dense problem is solved.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..kernels.softmax import Shares, balance_step
 from .blocks import Blocks
-from .softmax import Scale, softmax_block
+from .model import Candidate, Evidence, Method
+from .softmax import Scale, measure_scale, softmax_block
 
-DEFAULT_TEMPERATURE = 0.3  # times the spread of the cosines
+_TEMPERATURE = 0.3  # times the spread of the cosines
 _LARGE_SHARE = 1 / 3000
 # The rank-one term spreads what is really local, so the model's step falls a little short.
 _OVERSHOOT = 1.2
@@ -25,6 +28,43 @@ _TIGHT, _LOOSE = 0.001, 0.1
 _MAX_PASSES = 40
 _MAX_STEPS = 3000
 _MAX_SCALING = 1e100
+_TRIED_TEMPERATURES, _TRIED_WEIGHTS = (0.5, 0.3), (0.5, 0.9, 1.0)
+_TRIAL_TOLERANCE = 0.25  # enough to compare settings, in about two passes each
+
+
+@dataclass(frozen=True)
+class Sinkhorn(Method):
+    """Penalties under which every stored vector draws an equal share of the reference.
+
+    The default temperature is 0.3 times the spread of the cosines between the two sides.
+    A `weight` below 1 applies only that part of the penalty.
+    """
+
+    name = "sinkhorn"
+    couples = True
+    temperature: float | None = None
+    weight: float = 1.0
+
+    def potentials(self, blocks: Blocks) -> Potentials:
+        scale = measure_scale(blocks)
+        return solve(blocks, self.temperature or _TEMPERATURE * scale.spread, scale)
+
+    def from_potentials(self, side: np.ndarray) -> np.ndarray:
+        return np.float32(2 * self.weight) * side
+
+    def penalties(self, blocks: Blocks) -> np.ndarray:
+        return self.from_potentials(self.potentials(blocks).stored)
+
+    @classmethod
+    def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:
+        blocks = blocks.against(evidence.reference)
+        scale, start = measure_scale(blocks), None
+        for share in _TRIED_TEMPERATURES:  # each starts from the last
+            temperature = float(f"{share * scale.spread:.3g}")
+            stored, start = solve(blocks, temperature, scale, start, _TRIAL_TOLERANCE)
+            for weight in _TRIED_WEIGHTS:
+                method = cls(temperature, weight)
+                yield Candidate(method, method.from_potentials(stored))
 
 
 class Potentials(NamedTuple):
@@ -32,7 +72,6 @@ class Potentials(NamedTuple):
 
     stored: np.ndarray
     reference: np.ndarray
-    first_levels: np.ndarray  # of the first pass: from a cold start, inverted softmax
 
 
 def softmax_pass(
@@ -62,11 +101,9 @@ def solve(
     centre = scale.centre if tolerance >= _LOOSE else None
     offsets = np.zeros(blocks.reference_rows, np.float32) if start is None else start
     # Cold problems converge only from the solution of a warmer one.
-    current = max(temperature, DEFAULT_TEMPERATURE * scale.spread / 2)
-    for number in range(_MAX_PASSES):
+    current = max(temperature, _TEMPERATURE * scale.spread / 2)
+    for _ in range(_MAX_PASSES):
         shares = softmax_pass(blocks, offsets, current, centre)
-        if not number:
-            first_levels = shares.levels
         imbalance, stored, balanced = balance(shares, offsets, current, tolerance / 100)
         del shares
         if current == temperature and imbalance < tolerance:
@@ -76,7 +113,7 @@ def solve(
             current = max(temperature, current / 2)
     # A constant can move between the sides; split it evenly, as CSLS does.
     shift = (stored.mean() - balanced.mean()) / 2
-    return Potentials(stored - shift, balanced + shift, first_levels)
+    return Potentials(stored - shift, balanced + shift)
 
 
 def balance(

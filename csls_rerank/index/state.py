@@ -13,10 +13,10 @@ import numpy as np
 
 from ..backends.base import IndexChangedError
 from ..catalog.catalog import Contents
-from ..correction.blocks import Source
-from ..correction.fitting import open_blocks
+from ..correction.blocks import Running, Source
+from ..correction.correction import fit
 from ..correction.methods import Method
-from ..correction.penalties import Fit, check_neighbours, fit
+from ..correction.model import Measured
 from ..correction.reference import Reference
 from ..inputs import row_lengths, unit_vectors
 from ..search import Searcher, Settings, new_searcher
@@ -62,9 +62,8 @@ class State:
         table, read = contents.table, contents.surveying_reader()
         slots = table.live_slots()
         source = Source(lambda start, stop: read(slots[start:stop]), (len(slots), contents.d))
-        blocks = open_blocks(source, reference, options.threads, options.progress, client)
-        check_neighbours(blocks, method)
-        found = fit(blocks, method)
+        running = Running(options.threads, options.progress, client)
+        _, found = fit(method, source, table["ids"][slots], reference, None, running)
         # The walk still passes through tombstones, so they need a typical penalty.
         table["penalties"][:] = found.penalties.mean() if len(slots) else 0
         table["penalties"][slots], table["radii"][slots] = found
@@ -119,7 +118,7 @@ class State:
             "low_memory": self.options.low_memory,
         }
 
-    def _fit_change(self, kept: np.ndarray, new: np.ndarray) -> Fit:
+    def _fit_change(self, kept: np.ndarray, new: np.ndarray) -> Measured:
         """For the stored vectors in slots `kept`, followed by the `new` ones."""
         read = self.contents.reader() if len(kept) else None
 
@@ -131,9 +130,8 @@ class State:
 
         source = Source(rows, (len(kept) + len(new), self.contents.d))
         options = self.options
-        found = fit(
-            open_blocks(source, self.reference, options.threads, options.progress), self.method
-        )
+        running, ids = Running(options.threads, options.progress), np.arange(source.shape[0])
+        _, found = fit(self.method, source, ids, self.reference, None, running, updating=True)
         if options.low_memory and self.reference is not None:
             self.reference.drop_codes()
         return found
@@ -143,7 +141,7 @@ class State:
         """Whether one vector's penalty depends on the other vectors."""
         return self.reference is None or self.method.couples
 
-    def _set(self, slots: np.ndarray, found: Fit) -> None:
+    def _set(self, slots: np.ndarray, found: Measured) -> None:
         table = self.contents.table
         table["penalties"][slots] = found.penalties[: len(slots)]
         table["radii"][slots] = found.radii[: len(slots)]

@@ -12,8 +12,8 @@ import numpy as np
 from ..backends import adapt
 from ..backends.building import build_engine_index
 from ..catalog.stocktaking import take_stock
-from ..correction.methods import CSLS, Method, as_method
-from ..correction.reference import from_queries, is_self
+from ..correction.methods import DEFAULT_METHOD, Method, as_method
+from ..correction.reference import as_reference, is_self
 from ..exact.results import SearchResult, padded_result
 from ..inputs import (
     as_count,
@@ -54,7 +54,7 @@ class CSLSIndex:
         index: Any,
         reference: Any,
         *,
-        method: Method = CSLS(),
+        method: Method = DEFAULT_METHOD,
         vectors: Any = None,
         ids: Any = None,
         low_memory: bool = False,
@@ -68,7 +68,7 @@ class CSLSIndex:
         )
         contents = take_stock(adapt(index), vectors, ids)
         check_shape((1, contents.d), "index", None)
-        queries = None if is_self(reference) else from_queries(reference, contents.d)
+        queries = as_reference(reference, contents.d)
         self._adopt(State.fitted(contents, queries, method, options, client))
 
     def _adopt(self, state: State) -> None:
@@ -87,7 +87,7 @@ class CSLSIndex:
         matrix = as_matrix(vectors, "vectors")
         check_shape((1, matrix.shape[1]), "vectors", None)
         ids = None if ids is None else as_distinct_ids(ids, "ids", len(matrix))
-        as_method(options.get("method", CSLS()))
+        as_method(options.get("method", DEFAULT_METHOD))
         if not is_self(reference):
             as_matrix(reference, "reference", matrix.shape[1])
         index = build_engine_index(matrix, ids, kind, as_threads(options.get("threads")))
@@ -204,7 +204,7 @@ class CSLSIndex:
             method = old.method if method is None else as_method(method)
             queries = old.reference
             if reference is not None:
-                queries = None if is_self(reference) else from_queries(reference, self.d)
+                queries = as_reference(reference, self.d)
             contents = take_stock(adapt(self.engine), vectors, ids, old.contents, old.outdated)
             state = State.fitted(contents, queries, method, old.options, client)
             with self._lock.exclusive():

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..correction import sinkhorn
-from ..correction.blocks import Block, Blocks
-from ..correction.fitting import open_blocks
-from ..correction.methods import CSLS, Cosine, InvertedSoftmax, Method, Sinkhorn
-from ..correction.penalties import check_neighbours, nearest_means
-from ..correction.reference import from_queries, is_self
-from ..correction.softmax import measure_scale
+from ..correction.blocks import Block, Blocks, Running
+from ..correction.cosine import Cosine
+from ..correction.fitting import check_evidence, open_blocks
+from ..correction.methods import METHODS
+from ..correction.model import Evidence, Method
+from ..correction.reference import as_reference
 from ..inputs import unit_vectors
 from ..kernels.counting import count_better
 from ..support.threads import even_chunk, run_chunks, serial_blas
@@ -24,9 +23,6 @@ from .reports import Layout, Report
 _FOLDS = 10
 _LEAST_QUERIES = 10
 _EVIDENCE = 2.0  # standard errors by which a method must beat cosine
-_SINKHORN_TOLERANCE = 0.25  # enough to compare settings, in about two passes each
-_CSLS_KS, _CSLS_WEIGHTS = (3, 10), (0.5, 1.0, 1.5)
-_SINKHORN_TEMPERATURES, _SINKHORN_WEIGHTS = (0.5, 0.3), (0.5, 0.9, 1.0)
 
 
 @dataclass(frozen=True)
@@ -72,10 +68,10 @@ def tune(
     `gold` holds one row number of `vectors` for each query, or a collection of them. Keep the
     labelled queries out of the reference, unless the queries to come will be in it too.
     """
-    blocks = open_blocks(
-        vectors, None if is_self(reference) else from_queries(reference, None), threads, progress
-    )
-    check_neighbours(blocks, Cosine())
+    blocks = open_blocks(vectors, Running(threads, progress))
+    evidence = Evidence(np.arange(blocks.count), as_reference(reference, None))
+    check_evidence(Cosine(), blocks, evidence)
+    blocks = blocks.against(evidence.reference)
     units = unit_vectors(queries, "queries", blocks.d)
     gold = as_gold(gold, len(units))
     if gold.max() >= blocks.count:
@@ -83,7 +79,12 @@ def tune(
     if len(units) < _LEAST_QUERIES:
         raise ValueError(f"tune needs at least {_LEAST_QUERIES} labelled queries, got {len(units)}")
 
-    candidates = _candidates(blocks)
+    candidates = {
+        each.method: each.penalties
+        for kind in METHODS.values()
+        for each in kind.candidates(blocks, evidence)
+        if each.map is None
+    }
     methods = list(candidates)
     ranks = _ranks(blocks, units, gold, np.stack(list(candidates.values()), dtype=np.float32))
     folds = np.random.default_rng(seed).permutation(len(units)) % _FOLDS
@@ -96,25 +97,6 @@ def tune(
     ]
     metrics = compare_ranks(ranks[0], held_out, (1, 5), seed)
     return Tuning(methods[_choose(ranks)], len(units), metrics, trials)
-
-
-def _candidates(blocks: Blocks) -> dict[Method, np.ndarray]:
-    """Cosine first. All CSLS settings share one pass, and each Sinkhorn starts from the last."""
-    found: dict[Method, np.ndarray] = {Cosine(): np.zeros(blocks.count, np.float32)}
-    ks = tuple(sorted({min(k, blocks.neighbours) for k in _CSLS_KS}))
-    means = np.hstack([part for _, part in blocks.map("CSLS", nearest_means, ks)])
-    for k, mean in zip(ks, means, strict=False):
-        found |= {CSLS(k, weight): weight * mean for weight in _CSLS_WEIGHTS}
-
-    scale, potentials = measure_scale(blocks), None
-    for share in _SINKHORN_TEMPERATURES:
-        temperature = float(f"{share * scale.spread:.3g}")
-        solution = sinkhorn.solve(blocks, temperature, scale, potentials, _SINKHORN_TOLERANCE)
-        if potentials is None:
-            found[InvertedSoftmax(temperature)] = 2 * solution.first_levels
-        potentials = solution.reference
-        found |= {Sinkhorn(temperature, w): 2 * w * solution.stored for w in _SINKHORN_WEIGHTS}
-    return found
 
 
 def _gold_cosines(block: Block, queries: np.ndarray, gold: np.ndarray) -> tuple[Any, np.ndarray]:

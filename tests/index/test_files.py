@@ -13,7 +13,7 @@ import pytest
 from engines import clustered, faiss_index, hnswlib_index
 
 from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
-from csls_rerank.correction import penalties
+from csls_rerank.correction import model
 
 STORED, REFERENCE, QUERIES = clustered(600, 1), clustered(60, 2, shift=1), clustered(9, 3)
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -44,7 +44,7 @@ def test_loading_never_refits(tmp_path, monkeypatch, method, reference):
     index = CSLSIndex.build(STORED, reference, kind="hnsw", method=method, low_memory=True)
     index.remove([3])
     index.save(tmp_path / "ünï.csls")
-    monkeypatch.delattr(penalties, "nearest_means")
+    monkeypatch.delattr(model, "_nearest_means")
     monkeypatch.delattr("csls_rerank.index.state.calibrate")
     loaded = CSLSIndex.load(tmp_path / "ünï.csls")
     assert (loaded.method, loaded.info()) == (method, index.info())
