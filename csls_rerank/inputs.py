@@ -17,6 +17,7 @@ from .support.arrays import (
     block_ranges,
     block_rows,
 )
+from .support.conversion import missing, to_array
 from .support.threads import available_threads, run_chunks
 
 MAX_DIMENSIONS = 65_536  # beyond it, a sum of int8 products could overflow int32
@@ -24,7 +25,10 @@ MAX_RESULTS = 2**31  # entries in one result
 
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
-
+_NOT_IDS = {
+    "b": "bool; for a mask, pass np.flatnonzero(mask)",
+    "U": "text; number your keys, and keep a list that turns each number back into its key",
+}
 _MOST_THREADS = 256  # an engine would start every one, and abort if it could not
 
 
@@ -61,14 +65,18 @@ def check_result_size(rows: int, k: int) -> None:
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must have rows of equal length") from error
-    if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
-        what = array.dtype if isinstance(values, np.ndarray | list) else type(values).__name__
-        raise TypeError(f"{name} must be an array of real numbers, got {what}")
-    return array
+    if type(values) is np.ndarray and values.dtype is _FLOAT32:
+        return values
+    array = to_array(values, name)
+    if array.dtype.kind in "fiu" or array.dtype.name == "bfloat16":
+        return array
+    if array.dtype.kind in "UST":
+        raise TypeError(
+            f"{name} must be an array of real numbers, got text; encode texts into vectors "
+            "first, or if a cell reads like '[0.1, 0.2]', parse it with json.loads"
+        )
+    what = array.dtype if isinstance(values, np.ndarray | list) else type(values).__name__
+    raise TypeError(f"{name} must be an array of real numbers, got {what}")
 
 
 def check_shape(shape: tuple[int, ...], name: str, d: int | None) -> None:
@@ -89,42 +97,49 @@ def as_matrix(values: Any, name: str, d: int | None = None) -> np.ndarray:
     return array
 
 
-def unit_vectors(values: Any, name: str, d: int | None = None, first_row: int = 0) -> np.ndarray:
-    """A float32 copy with rows of length 1. Errors count rows from `first_row`."""
-    if (
-        type(values) is np.ndarray
-        and values.dtype is _FLOAT32
-        and values.shape[1:] == (d,)
-        and values.flags.c_contiguous
-        and values.flags.aligned
-    ):  # the usual query, kept short
-        units: np.ndarray = np.empty(values.shape, _FLOAT32)
-        if normalise(values, units, NO_FLOATS) < 0:
-            return units
+def unit_vectors(
+    values: Any, name: str, d: int | None = None, first_row: int = 0, *, blanks: bool = False
+) -> np.ndarray:
+    """A float32 copy with rows of length 1. Errors count rows from `first_row`.
+
+    A zero row, as from an empty text, is an error; with `blanks` it stays zero.
+    """
+    if type(values) is np.ndarray and values.dtype is _FLOAT32:  # the usual query, kept short
+        rows = values[None] if values.ndim == 1 else values
+        flags = rows.flags
+        if rows.shape[1:] == (d,) and flags.c_contiguous and flags.aligned:
+            units: np.ndarray = np.empty(rows.shape, _FLOAT32)
+            if normalise(rows, units, NO_FLOATS) < 0:
+                return units
     matrix = as_matrix(values, name, d)
     units = np.empty(matrix.shape, _FLOAT32)
     for start, stop in block_ranges(*matrix.shape):
         with np.errstate(over="ignore"):
             block = np.require(matrix[start:stop], _FLOAT32, ["C", "A"])
         if normalise(block, units[start:stop], NO_FLOATS) >= 0:
-            block = _rescaled(matrix[start:stop], name, first_row + start)
+            block, zero = _rescaled(matrix[start:stop], name, first_row + start, blanks)
             normalise(block, units[start:stop], NO_FLOATS)
+            units[start:stop][zero] = 0
     return units
 
 
-def _rescaled(block: np.ndarray, name: str, first_row: int) -> np.ndarray:
-    """Brings huge and tiny rows into float32's range, and names the first unusable one."""
-    wide = block.astype(np.float64)
+def _rescaled(
+    block: np.ndarray, name: str, first_row: int, blanks: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Brings every row into float32's range, and marks those that were zero."""
+    wide = block.astype(np.float64, order="C")
     largest = np.abs(wide).max(axis=1)
-    unusable = ~np.isfinite(largest) | (largest == 0)
+    zero = largest == 0
+    unusable = ~np.isfinite(largest) | (zero & (not blanks))
     if unusable.any():
         row = int(unusable.argmax())
-        fault = "is a zero vector" if largest[row] == 0 else "holds NaN or an infinite value"
+        fault = "is a zero vector" if zero[row] else "holds NaN or an infinite value"
         raise ValueError(
             f"{name}: row {first_row + row} {fault}, so it has no cosine; drop or re-encode it"
         )
+    wide[zero] = 1
     # A power of two changes no digit, so sound rows come out as they would without it.
-    return np.ascontiguousarray(np.ldexp(wide, -np.frexp(largest)[1][:, None]), _FLOAT32)
+    return np.ldexp(wide, -np.frexp(largest)[1][:, None]).astype(_FLOAT32), zero
 
 
 def row_lengths(vectors: np.ndarray, threads: int = 1) -> np.ndarray:
@@ -146,13 +161,12 @@ def as_integers(values: Any, name: str) -> np.ndarray:
         return values
     if isinstance(values, set | frozenset | range | type({}.keys())):
         values = list(values)
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must have rows of equal length") from error
+    array = to_array(values, name)
+    if array.dtype.kind == "f" and array.ndim and np.isnan(array).any():
+        raise missing(name, np.argwhere(np.isnan(array))[0, 0])  # as pandas and polars mark one
     if array.size and array.dtype.kind not in "iu":
-        hint = "; for a mask, pass np.flatnonzero(mask)" if array.dtype == bool else ""
-        raise TypeError(f"{name} must be integers that fit int64, got {array.dtype}{hint}")
+        what = _NOT_IDS.get(array.dtype.kind, array.dtype)
+        raise TypeError(f"{name} must be integers that fit int64, got {what}")
     if array.size and array.dtype == np.uint64 and array.max() > np.iinfo(np.int64).max:
         raise ValueError(f"{name} holds {array.max()}, which does not fit int64")
     return np.require(array, np.int64, ["C", "A"])
