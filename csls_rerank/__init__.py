@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .analysis.diagnosis import Diagnosis, diagnose
-    from .analysis.evaluation import Evaluation, evaluate
+    from .analysis.evaluation import evaluate
     from .correction.correction import Correction
     from .correction.cosine import Cosine
     from .correction.csls import CSLS
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .exact.results import SearchResult
     from .index.wrapper import CSLSIndex
     from .matching import Matches, match
-    from .measures.metrics import recall_at_k, reciprocity
+    from .measures.comparison import Evaluation, compare
+    from .measures.metrics import ndcg_at_k, recall_at_k, reciprocity, success_at_k
     from .measures.tuning import Tuning, tune
 
 __version__ = "0.2.0"
@@ -29,20 +30,23 @@ _MODULES = {
     "Correction": "correction.correction",
     "Cosine": "correction.cosine",
     "Diagnosis": "analysis.diagnosis",
-    "Evaluation": "analysis.evaluation",
+    "Evaluation": "measures.comparison",
     "InvertedSoftmax": "correction.inverted_softmax",
     "Matches": "matching",
     "Method": "correction.model",
     "SearchResult": "exact.results",
     "Sinkhorn": "correction.sinkhorn",
     "Tuning": "measures.tuning",
+    "compare": "measures.comparison",
     "compute_penalties": "correction.fitting",
     "diagnose": "analysis.diagnosis",
     "evaluate": "analysis.evaluation",
     "match": "matching",
+    "ndcg_at_k": "measures.metrics",
     "recall_at_k": "measures.metrics",
     "reciprocity": "measures.metrics",
     "rerank": "correction.reranking",
+    "success_at_k": "measures.metrics",
     "tune": "measures.tuning",
 }
 if not TYPE_CHECKING:  # a type checker reads the imports above

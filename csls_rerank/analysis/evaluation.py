@@ -3,70 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..correction.methods import Method
 from ..index.wrapper import CSLSIndex
 from ..inputs import as_count, as_matrix
-from ..measures.comparison import Comparison, compare_ranks, comparison_rows
-from ..measures.metrics import as_gold
-from ..measures.reports import Layout, Report
+from ..measures.comparison import Evaluation, as_cutoffs, compare_metrics
+from ..measures.gold import Gold, read_gold
 
-_LEAST_DEPTH = 100  # of the lists that MRR looks at
-
-
-@dataclass(frozen=True, repr=False)
-class Evaluation(Report):
-    method: Method
-    queries: int
-    depth: int  # a right answer below this rank counts as not found
-    metrics: dict[str, Comparison]
-
-    def layout(self) -> Layout:
-        name, first = next(iter(self.metrics.items()))
-        verdict = (
-            "helps" if first.low > 0 else "hurts" if first.high < 0 else "shows no clear effect"
-        )
-        return Layout(
-            f"{self.method} against cosine, on {self.queries:,} queries",
-            comparison_rows(self.metrics, type(self.method).__name__),
-            [f"By {name} the method {verdict}. MRR counts the first {self.depth} results."],
-        )
+_MRR_DEPTH = 100
 
 
 def evaluate(
-    index: CSLSIndex, queries: Any, gold: Any, *, k: int | Iterable[int] = (1, 5, 10), seed: int = 0
+    index: CSLSIndex,
+    queries: Any,
+    gold: Any,
+    *,
+    k: int | Iterable[int] = (1, 5, 10),
+    candidates: int | None = None,
+    seed: int = 0,
 ) -> Evaluation:
-    """Recall@k and MRR, by cosine and by the index's method, through the same index.
+    """Success, recall and nDCG at each k, and MRR, by cosine and by the index's method.
 
-    `gold` holds one id for each query, or a collection of ids if several are right.
+    `gold` holds for each query one id, a collection of ids, or a mapping from id to grade.
+    The report is the same for every `seed`.
     """
     check_index(index)
-    ks = sorted({as_count(each, "k") for each in (k if isinstance(k, Iterable) else [k])})
     queries = as_matrix(queries, "queries", index.d)
-    gold = as_gold(gold, len(queries))
-    stored = np.isin(gold, index.ids).any(axis=1)
-    if not stored.all():
-        row = stored.argmin()
-        raise ValueError(f"gold: row {row} names id {gold[row].max()}, which is not in the index")
-    depth = min(max([*ks, _LEAST_DEPTH]), len(index))
-    cosine, method = (
-        _ranks(search(queries, depth).ids, gold) for search in (index.cosine_search, index.search)
-    )
-    return Evaluation(index.method, len(queries), depth, compare_ranks(cosine, method, ks, seed))
+    answers = read_gold(gold, len(queries))
+    lost = ~np.isin(answers.rows, answers.rows[np.isin(answers.ids, index.ids)])
+    if lost.any():
+        row, id_ = answers.rows[lost][0], answers.ids[lost][0]
+        raise ValueError(f"gold: row {row} names id {id_}, which is not in the index")
+    return compare_searches(index, queries, answers, as_cutoffs(k), candidates)
+
+
+def compare_searches(
+    index: CSLSIndex, queries: np.ndarray, gold: Gold, ks: list[int], candidates: int | None
+) -> Evaluation:
+    """Each k gets its own search: a longer list is searched deeper, and would flatter the top."""
+    size = max(len(index), 1)
+
+    def ranks_at(k: int) -> list[np.ndarray]:
+        return [
+            gold.ranks(search(queries, min(k, size), candidates=candidates).ids)
+            for search in (index.cosine_search, index.search)
+        ]
+
+    reach = _MRR_DEPTH if candidates is None else as_count(candidates, "candidates")
+    depth = min(max(ks[-1], min(reach, _MRR_DEPTH)), size)
+    return Evaluation(index.method, len(queries), depth, compare_metrics(gold, ranks_at, ks, depth))
 
 
 def check_index(index: Any) -> None:
     if not isinstance(index, CSLSIndex):
         raise TypeError(f"index must be a CSLSIndex, got {type(index).__name__}; wrap it first")
-
-
-def _ranks(ids: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    right = np.zeros(ids.shape, bool)
-    for answers in gold.T:
-        right |= ids == answers[:, None]
-    right &= ids >= 0
-    return np.where(right.any(axis=1), right.argmax(axis=1) + 1.0, np.inf)

@@ -2,22 +2,42 @@
 
 import numpy as np
 
-from .compiling import IntMatrix, IntMatrixOut, Matrix, kernel, step
+from .compiling import IntMatrix, IntMatrixOut, Ints, IntsOut, Matrix, kernel, step
 
 _TIE = np.float32(2e-6)  # scores this close may differ only by rounding
 
 
 @kernel
-def count_recalled(ids: IntMatrix, gold: IntMatrix, k: int) -> int:
-    """Rows whose first k ids hold one of the row's gold ids."""
-    recalled = 0
+def count_found(ids: IntMatrix, gold: IntMatrix, k: int) -> int:
+    """Rows whose first k ids hold the row's one gold id, or -1 if a gold id is padding."""
+    count = 0
     for row in range(len(ids)):
-        found = False
-        for answer in gold[row]:
-            for i in range(k):
-                found |= (ids[row, i] == answer) & (answer >= 0)
-        recalled += found
-    return recalled
+        answer, found = gold[row, 0], False
+        if answer < 0:
+            return -1
+        for i in range(k):
+            found |= ids[row, i] == answer
+        count += found
+    return count
+
+
+@kernel
+def rank_answers(
+    ids: Ints, list_starts: Ints, answers: Ints, answer_starts: Ints, ranks: IntsOut
+) -> None:
+    """Writes each answer's first place in its query's list. A query's answers are ascending."""
+    for query in range(len(list_starts) - 1):
+        first, end = answer_starts[query], answer_starts[query + 1]
+        for place in range(list_starts[query], list_starts[query + 1]):
+            low, high = first, end
+            while low < high:
+                middle = (low + high) // 2
+                if answers[middle] < ids[place]:
+                    low = middle + 1
+                else:
+                    high = middle
+            if low < end and answers[low] == ids[place] and not ranks[low]:
+                ranks[low] = place - list_starts[query] + 1
 
 
 @kernel

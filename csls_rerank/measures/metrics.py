@@ -6,46 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import as_count, as_integers
-from ..kernels.counting import count_mutual, count_recalled
+from ..inputs import as_count
+from ..kernels.counting import count_found, count_mutual
+from .gold import as_rows, read_gold
 
 
 def as_gold(gold: Any, queries: int) -> np.ndarray:
     """Each query's right ids as a row, padded with -1."""
-    collections = (list, tuple, set, frozenset, range, np.ndarray)
-    listed = isinstance(gold, list | tuple) or getattr(gold, "dtype", None) == np.object_
-    if listed and any(isinstance(answers, collections) for answers in gold):
-        rows = [as_integers(answers, "gold").reshape(-1) for answers in gold]
-        gold = np.full((len(rows), max(map(len, rows))), -1)
-        for padded, row in zip(gold, rows, strict=True):
-            padded[: len(row)] = row
-    table = _as_rows(gold, "gold")
-    if len(table) != queries:
-        raise ValueError(f"gold has {len(table)} entries for {queries} queries")
-    if not queries:
-        raise ValueError("there are no queries to score")
-    answered = (table >= 0).any(axis=1)
-    if not answered.all():
-        raise ValueError(f"gold: row {answered.argmin()} has no right id; drop that query")
+    _, rows, ids, _ = read_gold(gold, queries)
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    table = np.full((queries, places.max(initial=0) + 1), -1)
+    table[rows, places] = ids
     return table
 
 
-def _as_rows(ids: Any, name: str) -> np.ndarray:
-    table = as_integers(ids, name)
-    if table.ndim > 2:
-        raise ValueError(f"{name} must have one row of ids per query, got shape {table.shape}")
-    return table if table.ndim == 2 else table.reshape(-1, 1)
+def success_at_k(ids: Any, gold: Any, k: int) -> float:
+    """The share of queries with a right id among their first `k` results.
+
+    `gold` holds for each query one id, a collection of ids, or a mapping from id to grade.
+    """
+    return _mean("success", ids, gold, k)
 
 
 def recall_at_k(ids: Any, gold: Any, k: int) -> float:
-    """The share of queries with a right id among their first `k` results.
+    """The share of a query's right ids that are among its first `k` results, on average."""
+    return _mean("recall", ids, gold, k)
 
-    `gold` holds one id for each query, or a collection of ids if several are right.
-    """
-    table, k = _as_rows(ids, "ids"), as_count(k, "k")
+
+def ndcg_at_k(ids: Any, gold: Any, k: int) -> float:
+    """The first `k` results' grades, each over log2(1 + rank), as a share of the most possible."""
+    return _mean("ndcg", ids, gold, k)
+
+
+def _mean(kind: str, ids: Any, gold: Any, k: int) -> float:
+    table, k = as_rows(ids, "ids"), as_count(k, "k")
     if k > table.shape[1]:
         raise ValueError(f"k is {k}, but ids has {table.shape[1]} results a query; search deeper")
-    return count_recalled(table, as_gold(gold, len(table)), k) / len(table)
+    one_each = type(gold) is np.ndarray and gold.shape == (len(table),) and gold.dtype.kind == "i"
+    if one_each and kind != "ndcg" and len(table):  # the usual case, kept short
+        found = count_found(table, as_rows(gold, "gold"), k)
+        if found >= 0:
+            return found / len(table)
+    answers = read_gold(gold, len(table))
+    return float(answers.scores(f"{kind}@{k}", answers.ranks(table[:, :k])).mean())
 
 
 def reciprocity(forward_ids: Any, backward_ids: Any) -> float:
@@ -53,7 +56,7 @@ def reciprocity(forward_ids: Any, backward_ids: Any) -> float:
 
     Ids are row numbers of the other side. Of a table of results, the first column counts.
     """
-    forward, backward = _as_rows(forward_ids, "forward_ids"), _as_rows(backward_ids, "backward_ids")
+    forward, backward = as_rows(forward_ids, "forward_ids"), as_rows(backward_ids, "backward_ids")
     for name, table, other in (
         ("forward_ids", forward, backward),
         ("backward_ids", backward, forward),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,19 @@ def to_array(values: Any, name: str) -> np.ndarray:
     if array.shape[1:] == (1,) and len(array) and hasattr(array[0, 0], "__len__"):
         array = array[:, 0]  # a table's only column
     return _stacked(array.tolist(), name)
+
+
+def to_list(values: Any) -> list[Any]:
+    """For rows that may differ in length, or ids that may not be numbers."""
+    if hasattr(values, "columns"):  # a table
+        values = np.asarray(values)
+        values = values[:, 0] if values.shape[1] == 1 else values
+    for method in ("to_pylist", "tolist", "to_list"):
+        if hasattr(values, method):
+            values = getattr(values, method)()
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        return [values]
+    return [each.tolist() if getattr(each, "ndim", 1) == 0 else each for each in values]
 
 
 def missing(name: str, row: int) -> ValueError:

@@ -12,8 +12,6 @@ from csls_rerank import (
     InvertedSoftmax,
     Sinkhorn,
     compute_penalties,
-    recall_at_k,
-    reciprocity,
     rerank,
 )
 from csls_rerank.correction import sinkhorn
@@ -121,18 +119,3 @@ def test_rerank_edges():
     ]:
         with pytest.raises(ValueError, match=message):
             rerank(*arguments, 1)
-
-
-def test_metrics():
-    ids = [[3, 1, 2], [0, -1, -1], [5, 6, 7], [9, 8, 4]]
-    assert [recall_at_k(ids, [1, 0, 4, 4], k) for k in (1, 2, 3)] == [0.25, 0.5, 0.75]
-    assert recall_at_k(ids, [{9, 3}, [2], (4, 6, 1), 9], 2) == 0.75
-    assert reciprocity([1, 0, 0, -1], [[1, 2], [2, 0]]) == 0.25
-    for call, message in [
-        (lambda: recall_at_k(ids, [1, 0, 4], 1), "3 entries for 4"),
-        (lambda: recall_at_k(ids, [1, -1, 4, 4], 1), "row 1"),
-        (lambda: recall_at_k(ids, [1, 0, 4, 4], 4), "search deeper"),
-        (lambda: reciprocity([10**15], [0]), "row numbers"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            call()

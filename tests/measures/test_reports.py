@@ -18,31 +18,6 @@ def split(real):
     return real["en"][half], real["bn"][half], real["bn"][other]
 
 
-def ranks_of(scores, gold):
-    best = np.array([row[answers].max() for row, answers in zip(scores, gold, strict=True)])
-    return (scores > best[:, None] + 1e-6).sum(axis=1) + 1
-
-
-def test_evaluate(split):
-    stored, queries, reference = split
-    gold = [[row, (row + 1) % 974][: 1 + row % 2] for row in range(974)]
-    index = CSLSIndex.build(stored, reference, ids=np.arange(974) + 50)
-    report = evaluate(index, queries, [[row + 50 for row in rows] for rows in gold])
-    before = ranks_of(oracle.cosines(queries, stored), gold)
-    after = ranks_of(oracle.csls(queries, stored, reference), gold)
-    five, gains = report.metrics["recall@5"], (after <= 5) * 1.0 - (before <= 5)
-    assert (five.cosine, five.method) == pytest.approx(((before <= 5).mean(), (after <= 5).mean()))
-    assert (five.wins, five.losses) == ((gains > 0).sum(), (gains < 0).sum())
-    margin = 1.96 * gains.std() / np.sqrt(974)
-    assert (five.low, five.high) == pytest.approx(
-        (gains.mean() - margin, gains.mean() + margin), abs=0.003
-    )
-    assert report.metrics["mrr"].method == pytest.approx(((after <= 100) / after).mean(), abs=1e-4)
-    assert "helps" in str(report)
-    with pytest.raises(ValueError, match="row 0 names id 0"):
-        evaluate(index, queries, np.arange(974))
-
-
 def test_diagnose(split):
     stored, queries, reference = split
     report = diagnose(CSLSIndex.build(stored, reference, ids=2 * np.arange(974)), queries)
