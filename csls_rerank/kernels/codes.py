@@ -58,6 +58,21 @@ def _longest_half_span(vector: np.ndarray, inverse: np.float32, centre: np.ndarr
 
 
 @vector_step
+def round_row(values: np.ndarray, top: int, code: np.ndarray) -> tuple[np.float32, np.int32]:
+    """Writes `values` as scale * code, with codes up to `top`. Returns the scale and total."""
+    largest = np.float32(1e-20)
+    for j in range(len(values)):
+        size = abs(values[j])
+        largest = size if size > largest else largest
+    steps, total = np.float32(top) / largest, np.int32(0)
+    for j in range(len(values)):
+        level = np.int32(np.rint(values[j] * steps))
+        code[j] = level
+        total = np.int32(total + level)
+    return np.float32(1) / steps, total
+
+
+@vector_step
 def quantise(
     vectors: np.ndarray, row: int, centres: np.ndarray, side: int, narrow: bool, code: np.ndarray
 ) -> Quantised:

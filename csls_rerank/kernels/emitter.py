@@ -55,7 +55,7 @@ class Emitter:
         return self.builder.call(function, operands)
 
     def fma(self, a: Any, b: Any, c: Any) -> Any:
-        return self.call("llvm.fmuladd.v16f32", FLOATS, a, b, c)
+        return self.call(f"llvm.fmuladd.v{a.type.count}f32", a.type, a, b, c)
 
     def extreme(self, order: str, a: Any, b: Any) -> Any:
         return self.builder.select(self.builder.fcmp_ordered(order, a, b), a, b)

@@ -1,14 +1,13 @@
 """Products of int8 codes, on AVX-512 VNNI, on AVX2, or as plain vector code."""
 
-from functools import cache
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from . import isa
 from .emitter import FLOATS, I8, I32, I64, LANES, Emitter, lowered
 
 PANEL = 64  # columns in one tile
@@ -19,13 +18,8 @@ _AVX2_BYTES, _AVX2_SUMS = ir.VectorType(I8, 32), ir.VectorType(I32, 8)
 _AVX2_SHORTS = ir.VectorType(ir.IntType(16), 16)
 
 
-@cache
 def instruction_set() -> str | None:
-    """The best one for byte products on the CPU that numba compiles for."""
-    features = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
-    if {"+avx512vnni", "+avx512bw"} <= features:
-        return "vnni"
-    return "avx2" if "+avx2" in features else None
+    return isa.chosen().NAME
 
 
 def _dot4(e: Emitter, sums: Any, unsigned: Any, signed: Any) -> Any:
@@ -157,25 +151,14 @@ def _code_dot(_: Any, query: Any, total: Any, codes: Any, start: Any, length: An
     """With a query whose codes add up to `total`. Reads whole 64-byte blocks: pad it with zeros."""
 
     def emit(e: Emitter, query: Any, total: Any, codes: Any, start: Any, length: Any) -> Any:
-        builder = e.builder
+        builder, cpu = e.builder, isa.chosen()
 
-        def with_offset(position: Any, sums: list[Any]) -> list[Any]:
-            unsigned = builder.xor(e.load(_BYTES, codes, start, position), _BYTES([-128] * 64))
-            return [_dot4(e, sums[0], unsigned, e.load(_BYTES, query, position))]
+        def body(position: Any, sums: list[Any]) -> list[Any]:
+            blocks = e.load(_BYTES, query, position), e.load(_BYTES, codes, start, position)
+            return [cpu.add_block(e, sums[0], *blocks)]
 
-        def with_signs(position: Any, sums: list[Any]) -> list[Any]:
-            for half in (0, 32):
-                a = e.load(_AVX2_BYTES, query, position, half)
-                b = e.load(_AVX2_BYTES, codes, start, position, half)
-                size, signed = (e.call("llvm.x86.avx2.psign.b", _AVX2_BYTES, x, a) for x in (a, b))
-                sums = [builder.add(sums[0], _add_pairs(e, _dot2(e, size, signed)))]
-            return sums
-
-        if instruction_set() == "avx2":
-            (sums,) = e.fold(I64(0), length, 64, [_AVX2_SUMS(None)], with_signs)
-            return e.total(sums, builder.add)
-        (sums,) = e.fold(I64(0), length, 64, [_SUMS(None)], with_offset)
-        offset = builder.mul(builder.trunc(total, I32), I32(128))
+        (sums,) = e.fold(I64(0), length, 64, [cpu.BLOCK_SUMS(None)], body)
+        offset = builder.mul(builder.trunc(total, I32), I32(cpu.BLOCK_OFFSET))
         return builder.sub(e.total(sums, builder.add), offset)
 
     return lowered(types.int32, (query, total, codes, start, length), emit)
