@@ -8,27 +8,37 @@ from typing import Any
 from .base import Engine
 
 _ADAPTERS = {
-    "faiss": ("faiss_engine", "FaissEngine"),
-    "hnswlib": ("hnswlib", "HnswlibEngine"),
-    "usearch": ("usearch", "UsearchEngine"),
-    "scann": ("scann", "ScannEngine"),
+    "faiss": "FaissEngine",
+    "hnswlib": "HnswlibEngine",
+    "usearch": "UsearchEngine",
+    "scann": "ScannEngine",
 }
 
 
 def engine_class(name: str) -> Any:
-    module, class_name = _ADAPTERS[name]
+    class_name = _ADAPTERS[name]
     try:
-        return getattr(import_module(f".{module}", __name__), class_name)
+        return getattr(import_module(f".{name}", __name__), class_name)
     except ImportError as error:
         raise ImportError(f"this index needs {name}: install the [{name}] extra") from error
 
 
+def _engine_name(index: Any) -> str | None:
+    packages = (ancestor.__module__.partition(".")[0] for ancestor in type(index).__mro__)
+    return next((package for package in packages if package in _ADAPTERS), None)
+
+
 def adapt(index: Any) -> Engine:
-    for ancestor in type(index).__mro__:
-        package = ancestor.__module__.partition(".")[0]
-        if package in _ADAPTERS:
-            return engine_class(package)(index)
+    if name := _engine_name(index):
+        return engine_class(name)(index)
+    remedy = "use CSLSIndex.build for an array of vectors, or Correction for any other store"
+    for attribute, value in (getattr(index, "__dict__", {}) | vars(type(index))).items():
+        if _engine_name(value):
+            remedy = (
+                f"it holds one as .{attribute}, so pass that, or for a LangChain or LlamaIndex "
+                "store use csls_rerank.integrations"
+            )
     raise TypeError(
-        f"index must be a FAISS, hnswlib, usearch or ScaNN index, got {type(index).__name__}; "
-        "use CSLSIndex.build for an array of vectors, or rerank for any other store"
+        "index must be a FAISS, hnswlib, usearch or ScaNN index, got "
+        f"{type(index).__module__}.{type(index).__name__}; {remedy}"
     )

@@ -2,38 +2,67 @@
 
 from __future__ import annotations
 
+import math
+import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xxhash
 
 from ..support.arrays import block_ranges
+from ..support.container import Writer
+from ..support.locks import ReadWriteLock
 
-if TYPE_CHECKING:
-    from ..support.container import Writer
-
-Reader = Callable[[np.ndarray], np.ndarray]
+Step = Callable[[], None]
+NO_MARKS = np.empty(0, np.uint32)
 
 
 class IndexChangedError(RuntimeError):
     def __init__(self) -> None:
         super().__init__(
-            "the engine's index was changed directly, so the penalties no longer match it; "
-            "call refit() to take the change in"
+            "the engine's index was changed directly or through another wrapper, so the penalties "
+            "no longer match it; call refit() to take the change in"
         )
 
 
-class Removal(Enum):
-    TOMBSTONE = auto()  # the engine keeps the vector, and we hide it
-    SHIFT = auto()  # the engine deletes it, and later positions move down
-    BY_ID = auto()  # the engine deletes it, and no other label changes
+class Labels(Enum):
+    """What an engine's search returns."""
+
+    IDS = auto()
+    POSITIONS = auto()  # which a removal moves down
+    MAPPED = auto()  # positions too, and the engine keeps an id for each
+
+
+class Fidelity(Enum):
+    """How well an engine gives its vectors back."""
+
+    EXACT = auto()
+    APPROXIMATE = auto()
+    NONE = auto()
+
+
+class Distance(NamedTuple):
+    """How an engine's distance becomes a cosine."""
+
+    form: int  # see kernels.scoring
+    # It is to the stored row, and so depends on that row's length. Otherwise it is to the vector
+    # that was given, which the engine estimates.
+    to_stored: bool = True
+    normalises: bool = False  # it is a cosine, whatever the lengths
+
+
+class FlatRows(NamedTuple):
+    """The view of an engine that is nothing but its `rows()`."""
 
 
 class Links(NamedTuple):
-    """An HNSW graph in FAISS's layout; the first fields of `kernels.walk.Graph`."""
+    """The view of an HNSW graph, in FAISS's layout."""
 
     neighbours: np.ndarray
     offsets: np.ndarray
@@ -42,40 +71,69 @@ class Links(NamedTuple):
     top_level: int
 
 
+View = FlatRows | Links
+
+
+@dataclass
+class Shared:
+    """What all wrappers of one engine have in common."""
+
+    lock: ReadWriteLock = field(default_factory=ReadWriteLock)
+    changes: int = 0
+
+
+_SHARED: WeakValueDictionary[int, Shared] = WeakValueDictionary()
+_sharing = threading.RLock()
+
+
 class Engine(ABC):
-    """A label is what the engine's search returns: an id if `keyed`, else a position."""
+    """Views and rows are the engine's own memory, and dangle once `check` would raise."""
 
     name: str
     description: str  # for messages
-    index: Any
     d: int  # 0 if the engine does not say
-    form: int  # what its distances are; see kernels.scoring
-    removal: Removal
-    keyed = True
-    stores_ids = True
-    normalises = False  # its distances are cosines, whatever the stored lengths
-    estimates = False  # its distances estimate those to the vectors it was given
-    exact = True  # it gives back the vectors it was given
-    readable = True  # it gives back at least an approximation
-    originals_reason: str | None = None  # why `vectors=` is required
-    read_only_reason: str | None = None
-    median_lengths = (0.9, 1.1)  # what approximations of unit vectors may measure
-    partial = False  # it probes only some of the vectors, so rows may be short by design
-    scans = False  # it is a plain table of `float_view()`
-    selects = False  # it has `search_among`
+    distance: Distance
+    labels = Labels.IDS
+    fidelity = Fidelity.EXACT
+    read_only: str | None = None  # the reason
     read_cost = 0.2  # of reading a vector, against one unit of search depth
 
-    @abstractmethod
-    def ids(self) -> np.ndarray:
-        """Of the vectors held, in position order if not `keyed`."""
+    def __init__(self, index: Any, identity: int) -> None:
+        self.index, self._identity = index, identity
+        with _sharing:
+            self.shared = _SHARED.setdefault(identity, Shared())
+        self._watched: object = None
+
+    def share(self, shared: Shared) -> None:
+        """For a new engine that takes another's place, under its lock."""
+        self.shared = _SHARED[self._identity] = shared
+
+    def watch(self, ids: np.ndarray, alive: np.ndarray) -> None:
+        """Takes the engine as it now is, holding these ids, for the one that `check` expects."""
+        self._watched = self.shared.changes, self.stamp()
+
+    def check(self) -> None:
+        if (self.shared.changes, self.stamp()) != self._watched:
+            raise IndexChangedError
 
     @abstractmethod
     def stamp(self) -> object:
         """Differs after a direct change, as far as constant time can tell."""
 
     @abstractmethod
+    def survey(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ids, by position where labels are positions, and each vector's mark or NO_MARKS.
+
+        A mark is a uint32 by which the engine knows a vector again.
+        """
+
+    @abstractmethod
+    def size(self) -> int:
+        """How many vectors take up room in it."""
+
+    @abstractmethod
     def search(
-        self, queries: np.ndarray, depth: int, threads: int | None
+        self, queries: np.ndarray, depth: int, threads: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """New float32 distances and int64 labels: C-ordered (queries, depth), padded with -1."""
 
@@ -88,57 +146,85 @@ class Engine(ABC):
     def load(sections: Mapping[str, np.ndarray], settings: dict[str, Any]) -> Any:
         """The engine's own index."""
 
-    def reader(self) -> Reader:
-        """From labels to float32 rows, valid until the index changes."""
+    def read(self, labels: np.ndarray, marks: np.ndarray) -> np.ndarray:
+        """Float32 rows, unless the fidelity is NONE."""
         raise NotImplementedError
 
-    def as_stored(self, units: np.ndarray) -> np.ndarray:
-        """What `reader` would give for these vectors once added."""
-        return units
+    def preview(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What `read` would give for these vectors once added, and their marks."""
+        return rows, NO_MARKS
 
-    def add(self, units: np.ndarray, ids: np.ndarray, threads: int | None) -> None:
+    def add(self, rows: np.ndarray, ids: np.ndarray, threads: int) -> None:
         raise NotImplementedError
 
-    def remove(self, labels: np.ndarray) -> None:
+    def adding(self, rows: np.ndarray, ids: np.ndarray, marks: np.ndarray, threads: int) -> Step:
+        """A step that adds them all. After any error but IndexChangedError, it has added none."""
         raise NotImplementedError
 
-    def search_among(
-        self, queries: np.ndarray, depth: int, threads: int | None, labels: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Like `search`, over every one of these labels and no other."""
+    def deletes(self) -> bool:
+        """Whether it has `removing`. If not, the wrapper hides what is removed."""
+        return self.read_only is None
+
+    def removing(self, labels: np.ndarray, marks: np.ndarray) -> Step:
         raise NotImplementedError
 
-    def first_unused_id(self) -> int:
-        """Above the ids of deleted vectors, if the engine remembers those."""
-        return 0
+    def emptied(self, room: int) -> Any:
+        """A new index with the same settings and no vectors."""
+        raise NotImplementedError
+
+    def rows(self) -> np.ndarray | None:
+        """The float32 vectors by position, if they can be read in place."""
+        return None
+
+    def view(self, verify: bool = False) -> View | None:
+        """Its structure, if we can search that ourselves."""
+        return None
 
     def beam(self) -> int:
         """The user's own beam width, on a graph."""
         return 0
 
-    def reach(self) -> float:
-        """Grows with the user's settings that widen a partial search."""
+    def probes(self) -> int | None:
+        """If it looks at only some of its lists, so that rows may be short: how many."""
+        return None
+
+    def first_unused_id(self) -> int:
+        """Above the ids of deleted vectors, if the engine remembers those."""
         return 0
-
-    def float_view(self) -> np.ndarray | None:
-        """The engine's own float32 rows by position. It dangles once the stamp differs."""
-        return None
-
-    def links(self, verify: bool) -> Links | None:
-        """The graph over `float_view()`, if we can walk it. It dangles likewise."""
-        return None
-
-    def digests(self, first: int) -> np.ndarray:
-        """A uint32 for each position from `first`, to recognise a row after it has moved."""
-        return np.zeros(len(self.ids()) - first, np.uint32)
 
     def fingerprint(self) -> str:
         """Of ids and contents, unchanged by the engine's own save and load."""
-        ids, read, digest = np.sort(self.ids()), self.reader(), xxhash.xxh3_128()
+        ids, digest = np.sort(self.survey()[0]), xxhash.xxh3_128()
         for start, stop in block_ranges(len(ids), self.d):
             digest.update(ids[start:stop].data)
-            digest.update(read(ids[start:stop]).data)
+            digest.update(self.read(ids[start:stop], NO_MARKS).data)
         return digest.hexdigest()
+
+
+class SpotChecked(Engine):
+    """An engine whose vectors are slow to read, so that its stamp looks at only a few.
+
+    A rewrite takes longer than `_SECONDS`, so calls closer together than that share one look.
+    """
+
+    _SECONDS = 0.002
+    _spots, _seen, _looked = np.empty(0, np.int64), b"", -math.inf
+
+    def watch(self, ids: np.ndarray, alive: np.ndarray) -> None:
+        step = 1 << len(ids).bit_length() >> 4 or 1  # so that most changes keep the same spots
+        spots = ids[::step][alive[::step]][::3]
+        if spots.tobytes() != self._spots.tobytes():
+            self._spots, self._looked = spots, -math.inf
+        super().watch(ids, alive)
+
+    def stamp(self) -> object:
+        if time.monotonic() > self._looked + self._SECONDS:
+            try:
+                self._seen = self.read(self._spots, NO_MARKS).tobytes()
+            except IndexChangedError:
+                self._seen = b""
+            self._looked = time.monotonic()
+        return self.size(), self._seen
 
 
 def signed_labels(labels: Any, engine: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..inputs import unit_vectors
 from ..support.arrays import block_ranges, sample_rows
 from . import adapt, engine_class
+from .base import Engine, Labels
 
 _FACTORY_STRINGS = {"flat": "Flat", "hnsw": "HNSW32,Flat"}
 _CONSTRUCTION_BEAM = 100
@@ -18,18 +20,28 @@ _TRAINING_VALUES = 1 << 27
 def build_engine_index(vectors: np.ndarray, ids: np.ndarray | None, kind: str, threads: int) -> Any:
     if not isinstance(kind, str):
         raise TypeError(f"kind must be a string, got {kind!r}")
-    blocks = list(block_ranges(*vectors.shape))
-    for start, stop in blocks:  # finds a bad row before the long part
-        unit_vectors(vectors[start:stop], "vectors", first_row=start)
+    for start, stop in block_ranges(*vectors.shape):  # finds a bad row before the long part
+        unit_vectors(vectors[start:stop], "vectors", first_row=start, blanks=True)
     if kind.lower() == "hnswlib":
         index = _new_hnswlib(vectors)
     else:
-        index = _new_faiss(vectors, _FACTORY_STRINGS.get(kind.lower(), kind), ids is not None)
-    engine = adapt(index)
-    for start, stop in blocks:
-        block_ids = np.arange(start, stop) if ids is None else ids[start:stop]
-        engine.add(unit_vectors(vectors[start:stop], "vectors"), block_ids, threads)
+        factory = _FACTORY_STRINGS.get(kind.lower(), kind)
+        index = _new_faiss(vectors, factory, ids is not None, threads)
+    fill(
+        adapt(index),
+        lambda rows: unit_vectors(vectors[rows], "vectors", blanks=True),
+        np.arange(len(vectors)) if ids is None else ids,
+        threads,
+    )
     return index
+
+
+def fill(
+    engine: Engine, read: Callable[[slice], np.ndarray], ids: np.ndarray, threads: int
+) -> None:
+    """Adds to a new engine, a block at a time."""
+    for start, stop in block_ranges(len(ids), engine.d):
+        engine.add(read(slice(start, stop)), ids[start:stop], threads)
 
 
 def _new_hnswlib(vectors: np.ndarray) -> Any:
@@ -41,10 +53,10 @@ def _new_hnswlib(vectors: np.ndarray) -> Any:
     return index
 
 
-def _new_faiss(vectors: np.ndarray, factory: str, needs_ids: bool) -> Any:
+def _new_faiss(vectors: np.ndarray, factory: str, needs_ids: bool, threads: int) -> Any:
     import faiss
 
-    from .faiss_layers import peel
+    from .faiss.layers import call, peel
 
     count, d = vectors.shape
     try:
@@ -52,7 +64,8 @@ def _new_faiss(vectors: np.ndarray, factory: str, needs_ids: bool) -> Any:
         metric = faiss.METRIC_INNER_PRODUCT if factory == "Flat" else faiss.METRIC_L2
         index = faiss.index_factory(d, factory, metric)
         if not index.is_trained:
-            index.train(unit_vectors(vectors[sample_rows(count, _TRAINING_VALUES // d)], "vectors"))
+            sample = vectors[sample_rows(count, _TRAINING_VALUES // d)]
+            call(threads, index.train, unit_vectors(sample, "vectors", blanks=True))
     except RuntimeError as error:
         reason = str(error).rpartition("failed: ")[2].strip()
         raise ValueError(
@@ -65,4 +78,6 @@ def _new_faiss(vectors: np.ndarray, factory: str, needs_ids: bool) -> Any:
     core = peel(body.base_index).body if isinstance(body, faiss.IndexRefine) else body
     if isinstance(core, faiss.IndexIVF):
         core.nprobe = min(core.nlist, max(16, int(core.nlist**0.5)))
-    return faiss.IndexIDMap(index) if needs_ids and not adapt(index).stores_ids else index
+    return (
+        faiss.IndexIDMap(index) if needs_ids and adapt(index).labels is Labels.POSITIONS else index
+    )

@@ -6,47 +6,50 @@ import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xxhash
 from scann.scann_ops.py import scann_ops_pybind
 
 from ..kernels.scoring import INNER_PRODUCT
-from .base import Engine, Removal
-
-if TYPE_CHECKING:
-    from ..support.container import Writer
+from ..support.container import Writer
+from ..support.threads import engine_threads
+from .base import Distance, Engine, Fidelity, Labels
 
 
 class ScannEngine(Engine):
     name = "scann"
     description = "ScaNN searcher"
     d = 0
-    form = INNER_PRODUCT  # never used: the originals give the cosines
-    removal = Removal.TOMBSTONE
-    keyed = stores_ids = exact = readable = False
-    partial = True
-    originals_reason = "it cannot give its vectors back"
-    read_only_reason = "ScaNN renumbers its rows when they change"
+    distance = Distance(INNER_PRODUCT)  # never used: the originals give the cosines
+    labels = Labels.POSITIONS
+    fidelity = Fidelity.NONE
+    read_only = "ScaNN renumbers its rows when they change"
 
     def __init__(self, index: Any) -> None:
         if not isinstance(index, scann_ops_pybind.ScannSearcher):
             raise TypeError(f"index must be a built ScaNN searcher, got {type(index).__name__}")
-        self.index = index
+        super().__init__(index, id(index))
         reorder = re.search(r"approx_num_neighbors: (\d+)", index.config())
         self._reorder = int(reorder[1]) if reorder else 0
 
-    def ids(self) -> np.ndarray:
-        return np.arange(self.index.size())
+    def survey(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(self.size()), np.zeros(self.size(), np.uint32)
+
+    def size(self) -> int:
+        return self.index.size()
+
+    def probes(self) -> int | None:
+        return 0  # fixed when it is built
 
     def stamp(self) -> object:
         return self.index.size(), (self.index.docids or [])[-1:]
 
     def search(
-        self, queries: np.ndarray, depth: int, threads: int | None
+        self, queries: np.ndarray, depth: int, threads: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        parallel = len(queries) > 32 and threads != 1
+        parallel = len(queries) > 32 and engine_threads(threads) > 1
         try:  # ScaNN returns no more than it reorders
             rows, distances = self.index.searcher.search_batched(
                 queries, depth, max(depth, self._reorder), -1, parallel, 32

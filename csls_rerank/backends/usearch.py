@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from usearch.index import Index, Matches, MetricKind, ScalarKind
 
 from ..kernels.scoring import ONE_MINUS_PRODUCT, SQUARED_L2
-from .base import Engine, IndexChangedError, Reader, Removal, signed_labels
-
-if TYPE_CHECKING:
-    from ..support.container import Writer
+from ..support.container import Writer
+from ..support.threads import engine_threads
+from .base import (
+    NO_MARKS,
+    Distance,
+    Fidelity,
+    IndexChangedError,
+    SpotChecked,
+    Step,
+    signed_labels,
+)
 
 _FORMS = {
     MetricKind.Cos: ONE_MINUS_PRODUCT,
@@ -23,13 +30,12 @@ _FORMS = {
 }
 _FLOATS = (ScalarKind.F64, ScalarKind.F32, ScalarKind.F16, ScalarKind.BF16)
 # An index has a fixed set of search contexts, which concurrent calls would share.
-_SEARCHING: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
+_SEARCHING: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
-class UsearchEngine(Engine):
+class UsearchEngine(SpotChecked):
     name = "usearch"
     description = "usearch index"
-    removal = Removal.BY_ID
     read_cost = 1.0
 
     def __init__(self, index: Any) -> None:
@@ -41,36 +47,37 @@ class UsearchEngine(Engine):
             )
         if index.metric_kind not in _FORMS:
             raise ValueError(f"the usearch metric must be cos, ip or l2sq, got {index.metric_kind}")
-        self.index, self.d, self.form = index, index.ndim, _FORMS[index.metric_kind]
-        self.normalises = index.metric_kind == MetricKind.Cos
-        if index.dtype not in _FLOATS and not (index.dtype == ScalarKind.I8 and self.normalises):
+        super().__init__(index, id(index))
+        self.d, cosine = index.ndim, index.metric_kind == MetricKind.Cos
+        self.distance = Distance(_FORMS[index.metric_kind], not cosine, cosine)
+        if index.dtype not in _FLOATS and not (index.dtype == ScalarKind.I8 and cosine):
             raise ValueError(
                 f"a usearch index of {index.dtype.name.lower()} values with this metric gives no "
                 "cosines; use a float type, or i8 with metric='cos'"
             )
-        self.exact = index.dtype in (ScalarKind.F64, ScalarKind.F32)
+        if index.dtype not in (ScalarKind.F64, ScalarKind.F32):
+            self.fidelity = Fidelity.APPROXIMATE
         # A view crashes on remove, and shows itself only by holding less than its file.
         if len(index) and index.memory_usage < index.serialized_length + 65_536:
-            self.removal = Removal.TOMBSTONE
-            self.read_only_reason = "it is a view of a file; load it into memory to add"
-        self._searching = _SEARCHING.setdefault(index, threading.Lock())
+            self.read_only = "it is a view of a file; load it into memory to change it"
+        self._searching = _SEARCHING.setdefault(index, threading.RLock())
 
-    def ids(self) -> np.ndarray:
+    def survey(self) -> tuple[np.ndarray, np.ndarray]:
         keys: Any = np.asarray(self.index.keys) if len(self.index) else []
-        return np.sort(signed_labels(keys, self.name))
+        return np.sort(signed_labels(keys, self.name)), NO_MARKS
 
-    def stamp(self) -> object:
+    def size(self) -> int:
         return len(self.index)
 
     def beam(self) -> int:
         return self.index.expansion_search
 
     def search(
-        self, queries: np.ndarray, depth: int, threads: int | None
+        self, queries: np.ndarray, depth: int, threads: int
     ) -> tuple[np.ndarray, np.ndarray]:
         with self._searching:
             found = self.index.search(
-                queries, depth, threads=1 if len(queries) == 1 else threads or 0
+                queries, depth, threads=engine_threads(min(threads, len(queries)))
             )
         if isinstance(found, Matches):  # one query: flat, and cut to length
             distances, labels = np.zeros((1, depth), np.float32), np.full((1, depth), -1)
@@ -80,27 +87,38 @@ class UsearchEngine(Engine):
         labels[np.arange(depth) >= found.counts[:, None]] = -1  # usearch pads with key 0
         return np.ascontiguousarray(found.distances, np.float32), labels
 
-    def reader(self) -> Reader:
-        return lambda labels: _read(self.index, labels)
+    def read(self, labels: np.ndarray, marks: np.ndarray) -> np.ndarray:
+        return _read(self.index, labels)
 
-    def as_stored(self, units: np.ndarray) -> np.ndarray:
-        if self.exact:
-            return units
+    def preview(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.fidelity is Fidelity.EXACT:
+            return rows, NO_MARKS
         twin = Index(
             ndim=self.d, metric=self.index.metric_kind, dtype=self.index.dtype,
             connectivity=2, expansion_add=2,
         )  # fmt: skip
-        keys = np.arange(len(units))
-        twin.add(keys, units, threads=1)
-        return _read(twin, keys)
+        keys = np.arange(len(rows))
+        twin.add(keys, rows, threads=1)
+        return _read(twin, keys), NO_MARKS
 
-    def add(self, units: np.ndarray, ids: np.ndarray, threads: int | None) -> None:
+    def add(self, rows: np.ndarray, ids: np.ndarray, threads: int) -> None:
+        self.index.add(ids, rows, threads=engine_threads(min(threads, len(ids))))
+
+    def adding(self, rows: np.ndarray, ids: np.ndarray, marks: np.ndarray, threads: int) -> Step:
         if self.index.contains(ids.astype(np.uint64)).any():  # usearch would raise mid-batch
             raise IndexChangedError
-        self.index.add(ids, units, threads=1 if len(ids) == 1 else threads or 0)
 
-    def remove(self, labels: np.ndarray) -> None:
-        self.index.remove(labels)
+        def step() -> None:
+            try:
+                self.add(rows, ids, threads)
+            except BaseException:
+                self.index.remove(ids)
+                raise
+
+        return step
+
+    def removing(self, labels: np.ndarray, marks: np.ndarray) -> Step:
+        return lambda: self.index.remove(labels)
 
     def save(self, writer: Writer) -> dict[str, Any]:
         writer.array("engine", np.frombuffer(_serialise(self.index), np.uint8))
@@ -118,7 +136,7 @@ class UsearchEngine(Engine):
 
 
 def _read(index: Any, labels: np.ndarray) -> np.ndarray:
-    rows = index.get(labels, dtype=np.float32)
+    rows = index.get(labels, dtype=np.float32) if len(labels) else []
     if any(row is None for row in rows):
         raise IndexChangedError
     return np.array(rows, np.float32).reshape(len(labels), index.ndim)

@@ -1,4 +1,4 @@
-"""Finding out what an engine holds, and checking it against what the caller says."""
+"""Finding out what an engine holds, and carrying over what was known of it before."""
 
 from __future__ import annotations
 
@@ -6,74 +6,75 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.base import Engine
-from ..inputs import as_distinct_ids, as_matrix, unit_vectors
-from ..support.arrays import block_ranges, sample_rows
-from .catalog import HOW_TO_NORMALISE, UNIT_TOLERANCE, Contents, column_names
+from ..backends.base import NO_MARKS, Engine, Fidelity, IndexChangedError, Labels
+from ..inputs import as_distinct_ids, as_matrix
+from . import checks
+from .catalog import Catalog
 from .originals import Originals
 from .table import Table
 
-_COMPARED, _SUSPECTS = 1024, 64  # originals compared with the engine's, and encoded again
+_NO_SLOTS = np.empty(0, np.int64)
 _REUSED_ID = (
     "after a removal, a plain add on IVF reuses ids. Delete it with remove_ids, and add both "
     "vectors again with add_with_ids"
 )
+_SHARED_ID = (
+    "each vector needs its own. If chunks share their document's id, number the chunks instead, "
+    "and keep a table from chunk to document"
+)
 
 
-def take_stock(
-    engine: Engine, vectors: Any, ids: Any, before: Contents | None = None, changed: bool = False
-) -> Contents:
-    """What the engine holds now, with penalties yet to be computed.
+def take_stock(engine: Engine, vectors: Any, ids: Any, before: Catalog | None = None) -> Catalog:
+    """What the engine holds now, with its penalties yet to be computed.
 
     Ids, tombstones and originals carry over from `before` for the vectors still there.
-    `changed` says that the engine was seen to have been changed directly since then.
     """
     if vectors is None and ids is not None:
         raise ValueError("ids names the rows of vectors=; pass both, or neither")
-    count = len(held := engine.ids())
-    columns = {"ids": held, "alive": np.ones(count, bool)}
-    if not engine.keyed:
-        columns["digests"] = engine.digests(0)
-    earlier = np.full(count, -1) if before is None else _carry_over(engine, columns, before)
-    live_ids = as_distinct_ids(columns["ids"][columns["alive"]], "the index", remedy=_REUSED_ID)
+    held, marks = engine.survey()
+    columns = {"ids": held, "alive": np.ones(len(held), bool)}
+    columns |= {name: np.zeros(len(held), np.float32) for name in ("penalties", "radii")}
+    if marks is not NO_MARKS:
+        columns["marks"] = marks
+    earlier, next_id = _NO_SLOTS, engine.first_unused_id()
+    if before is not None:
+        earlier, next_id = _carry_over(engine, columns, before)
+    alive, filled = columns["alive"], np.ones(len(held), bool)
+    remedy = _REUSED_ID if engine.labels is Labels.IDS else _SHARED_ID
+    live_ids = as_distinct_ids(held[alive], "the index", remedy=remedy)
 
     originals = None
     if vectors is not None:
-        originals = Originals(as_matrix(vectors, "vectors", engine.d or None))
-        columns["rows"] = np.zeros(count, np.int32)
-        columns["rows"][columns["alive"]] = _original_rows(live_ids, len(originals), ids, engine)
+        originals, rows_filled = Originals.checked(as_matrix(vectors, "vectors", engine.d or None))
+        rows = _original_rows(live_ids, len(rows_filled), ids, engine)
+        columns["rows"] = np.zeros(len(held), np.int32)
+        columns["rows"][alive], filled[alive] = rows, rows_filled[rows]
     elif before is not None and before.originals is not None:
-        if (earlier < 0).any():
-            raise _unknown_original(f"id {columns['ids'][earlier.argmin()]}")
-        if changed and not engine.readable:  # so a replaced vector would go unnoticed
-            raise _unknown_original("changed vectors")
+        _check_originals_known(before, held, earlier)
         originals, columns["rows"] = before.originals, before.table["rows"][earlier]
-    elif engine.originals_reason:
+    elif engine.fidelity is Fidelity.NONE:
         raise ValueError(
-            f"the {engine.description} needs the original vectors, because "
-            f"{engine.originals_reason}; pass vectors= (a memory map works)"
+            f"the {engine.description} needs the original vectors, because it cannot give its "
+            "vectors back or transforms their cosines; pass vectors= (a memory map works)"
         )
+    lossy = engine.fidelity is not Fidelity.EXACT
+    if lossy and vectors is None and before is not None and "findable" in before.table:
+        filled = np.append(before.table["findable"], True)[earlier]  # a code hides a zero
 
-    for name in column_names(engine, False) - columns.keys():
-        columns[name] = np.ones(count, np.float32)
-    next_id = max(before.table.next_id if before else 0, engine.first_unused_id())
-    contents = Contents(engine, Table(columns, next_id), originals)
-    contents.has_removed = before is not None and before.has_removed
-    contents.keep_tombstones()
-    if len(live_ids):
-        if not engine.exact and not engine.normalises:
-            _check_typical_length(contents)
-        if vectors is not None:
-            _check_originals_match(contents)
-        elif originals is not None:
-            replaced = _unlike_its_original(contents, contents.table.live_slots())
-            if replaced is not None:
-                raise _unknown_original(f"another vector under id {replaced}")
-    if engine.exact:  # it holds the originals itself
-        contents.originals = None
-    for name in columns.keys() - column_names(engine, contents.originals is not None):
-        del columns[name]
-    return contents
+    catalog = Catalog(engine, Table(columns, next_id), originals, len(held))
+    if before is not None:
+        catalog = catalog._replace(has_removed=before.has_removed, given_ids=before.given_ids)
+    catalog.watch()
+    catalog = checks.with_lengths(catalog, filled, before and before.scale)
+    if vectors is not None:
+        checks.check_originals(catalog)
+    elif originals is not None and (replaced := checks.unlike_its_original(catalog)) is not None:
+        raise _unknown_original(f"another vector under id {replaced}")
+    if not lossy and originals is not None:  # it holds the originals itself
+        columns = catalog.table.columns()
+        del columns["rows"]
+        catalog = catalog._replace(table=Table(columns, next_id), originals=None)
+    return catalog
 
 
 def _unknown_original(what: str) -> ValueError:
@@ -83,33 +84,44 @@ def _unknown_original(what: str) -> ValueError:
     )
 
 
+def _check_originals_known(before: Catalog, ids: np.ndarray, earlier: np.ndarray) -> None:
+    if (earlier < 0).any():
+        raise _unknown_original(f"id {ids[earlier.argmin()]}")
+    if before.engine.fidelity is Fidelity.NONE:  # so a replaced vector would go unnoticed
+        try:
+            before.engine.check()
+        except IndexChangedError:
+            raise _unknown_original("changed vectors") from None
+
+
 def _carry_over(
-    engine: Engine, columns: dict[str, np.ndarray], earlier_contents: Contents
-) -> np.ndarray:
-    """Updates ids and tombstones in place, and returns each row's earlier slot or -1."""
-    ids, before = columns["ids"], earlier_contents.table
-    if engine.keyed and not earlier_contents.engine.keyed and len(before.buckets):
+    engine: Engine, columns: dict[str, np.ndarray], before: Catalog
+) -> tuple[np.ndarray, int]:
+    """Updates ids and tombstones in place. Returns each row's earlier slot or -1, and the first
+    id that is unused."""
+    ids, table = columns["ids"], before.table
+    by_id = engine.labels is Labels.IDS, before.engine.labels is Labels.IDS
+    if by_id == (True, False) and len(table.buckets):
         raise ValueError(
             "the index's direct map was switched off, which would renumber the ids that it was "
             "given since wrapping; call make_direct_map() again"
         )
-    if engine.keyed or earlier_contents.engine.keyed:
-        slots = (
-            np.arange(before.size) if earlier_contents.held == before.size else before.live_slots()
-        )
-        earlier = np.append(slots, -1)[_pair_up(ids, before["ids"][slots])]
+    if any(by_id):
+        slots = np.arange(table.size) if before.held == table.size else table.live_slots()
+        earlier = np.append(slots, -1)[_pair_up(ids, table["ids"][slots])]
     else:
-        old, new = before["digests"].astype(np.int64), columns["digests"].astype(np.int64)
-        if engine.stores_ids:
-            old, new = (old << 31) ^ before["ids"], (new << 31) ^ ids
+        old, new = table["marks"].astype(np.int64), columns["marks"].astype(np.int64)
+        if engine.labels is Labels.MAPPED:
+            old, new = (old << 31) ^ table["ids"], (new << 31) ^ ids
         earlier = _pair_up(new, old)
     known = earlier >= 0
-    columns["alive"][known] = before["alive"][earlier[known]]
-    # Ids follow the engine's positions until the wrapper has removed or chosen one.
-    if not engine.stores_ids and (len(before.buckets) or earlier_contents.has_removed):
-        ids[known] = before["ids"][earlier[known]]
-        ids[~known] = before.new_ids(int((~known).sum()))
-    return earlier
+    columns["alive"][known] = table["alive"][earlier[known]]
+    if engine.labels is Labels.POSITIONS:
+        if not (before.has_removed or before.given_ids):  # until then, ids are the positions
+            return earlier, len(ids)
+        ids[known] = table["ids"][earlier[known]]
+        ids[~known] = table.new_ids(int((~known).sum()))
+    return earlier, max(table.next_id, engine.first_unused_id())
 
 
 def _pair_up(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -130,74 +142,8 @@ def _original_rows(live_ids: np.ndarray, count: int, ids: Any, engine: Engine) -
                 f"vectors has {count} rows, but the index holds {len(live_ids)}; "
                 "pass one row for each, or name the rows with ids="
             )
-        return np.argsort(np.argsort(live_ids)) if engine.keyed else np.arange(count)
+        return np.argsort(np.argsort(live_ids)) if engine.labels is Labels.IDS else np.arange(count)
     rows = _pair_up(live_ids, as_distinct_ids(ids, "ids", count))
     if (rows < 0).any():
         raise ValueError(f"ids lacks {live_ids[rows.argmin()]}, which the index holds")
     return rows
-
-
-def _sample_slots(table: Table) -> np.ndarray:
-    return table.live_slots()[sample_rows(table.live, 128)]
-
-
-def _check_typical_length(contents: Contents) -> None:
-    """Compression changes each length, so only the median can show unnormalised input."""
-    engine, slots = contents.engine, _sample_slots(contents.table)
-    if engine.readable:
-        rows, (low, high) = engine.reader()(contents.labels(slots)), engine.median_lengths
-    else:
-        assert contents.originals is not None
-        rows = np.asarray(contents.originals.given[: len(slots)], np.float32)
-        low, high = 1 - UNIT_TOLERANCE, 1 + UNIT_TOLERANCE
-    length = np.median(np.linalg.norm(rows, axis=1)) if len(rows) else 1
-    if not low <= length <= high:
-        raise ValueError(
-            f"index: its vectors have a length of about {length:.3g}, but it ranks by cosine only "
-            f"at unit length; {HOW_TO_NORMALISE}"
-        )
-
-
-def _check_originals_match(contents: Contents) -> None:
-    table = contents.table
-    slots = table.live_slots()[sample_rows(table.live, _COMPARED)]
-    if _unlike_its_original(contents, slots) is not None or not _finds_originals(contents):
-        raise ValueError(
-            "vectors do not match what the index holds; if they are in another order, "
-            "name each row with ids="
-        )
-
-
-def _cosines(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(others, axis=1)
-    return np.einsum("ij,ij->i", rows, others) / np.maximum(lengths, 1e-30)
-
-
-def _unlike_its_original(contents: Contents, slots: np.ndarray) -> int | None:
-    """An id whose stored vector is much further from its original than compression explains."""
-    engine = contents.engine
-    if not engine.readable:
-        return None
-    read, decode, losses = contents.reader(), engine.reader(), np.empty(len(slots))
-    for start, stop in block_ranges(len(slots), contents.d):
-        block = slots[start:stop]
-        losses[start:stop] = 1 - _cosines(read(block), decode(contents.labels(block)))
-    worst = np.argsort(-losses)[:_SUSPECTS]
-    units = unit_vectors(read(slots[worst]), "vectors")
-    unexplained = losses[worst] > 2 * (1 - _cosines(units, engine.as_stored(units))) + 0.01
-    return int(contents.table["ids"][slots[worst][unexplained][0]]) if unexplained.any() else None
-
-
-def _finds_originals(contents: Contents) -> bool:
-    """In the right order, the engine's best hit for a vector is nearer than a random one."""
-    table, read = contents.table, contents.reader()
-    slots = _sample_slots(table)
-    queries = unit_vectors(read(slots), "vectors")
-    labels = contents.engine.search(queries, 1, 1)[1][:, 0]
-    hits = table.find(labels) if contents.engine.keyed else labels
-    usable = (hits >= 0) & table["alive"][hits]
-    if usable.sum() < 32:
-        return True
-    others = np.random.default_rng(0).choice(table.live_slots(), usable.sum())
-    to_hit, to_other = (_cosines(queries[usable], read(rows)) for rows in (hits[usable], others))
-    return bool(np.mean(to_hit >= to_other - 1e-6) >= 0.7)

@@ -15,6 +15,7 @@ from .methods import as_method
 from .model import Method
 
 _CHUNK_ENTRIES = 1 << 16
+_TELLING = 8  # entries from which an ascending list is no accident
 
 
 def rerank(
@@ -23,8 +24,8 @@ def rerank(
     """The best `k` of each query's candidates.
 
     `cosines`, `ids` and `penalties` share one shape, (queries, candidates) or (candidates,),
-    in any order. Id -1 marks padding, whose cosine and penalty are ignored. `method` is the one
-    that made the penalties; here it only sets the k of r_k(x).
+    in any order but worst first. Id -1 marks padding, whose cosine and penalty are ignored.
+    `method` is the one that made the penalties; here it only sets the k of r_k(x).
     """
     if as_method(method).maps:
         raise ValueError(f"{method} ranks the queries that it maps; use Correction.rerank")
@@ -48,18 +49,36 @@ def rank_candidates(cosines: Any, ids: Any, penalties: Any, k: int, method: Meth
 
     def rank(start: int, stop: int) -> None:
         rows = slice(start, stop)
-        nearest = np.empty(min(method.query_k, depth) + 16, np.float32)
+        scratch = np.empty((3, depth + 16), np.float32), np.empty((2, depth), np.int64)
         fault = rank_lists(
-            cosines[rows], ids[rows], penalties[rows], method.gain, nearest,
-            result.scores[rows], result.ids[rows],
+            cosines[rows], ids[rows], penalties[rows], method.gain, min(method.query_k, depth),
+            *scratch, result.scores[rows], result.ids[rows],
         )  # fmt: skip
         if fault >= 0:
             entry = divmod(start * depth + fault, depth)
             raise ValueError(_fault(entry[0], cosines[entry], ids[entry], penalties[entry]))
 
-    threads = available_threads() if ids.size > _CHUNK_ENTRIES else 1
-    run_chunks(rank, len(ids), max(_CHUNK_ENTRIES // max(depth, 1), 1), threads)
+    run_chunks(rank, len(ids), max(_CHUNK_ENTRIES // max(depth, 1), 1), available_threads())
+    if ids.size and depth >= _TELLING and _all_ascend(cosines, ids):
+        raise ValueError(
+            "cosines: every list ascends, as a store's distances do; pass similarities, such as "
+            "1 - d for a cosine distance, or 1 - d / 2 for squared L2 between unit vectors"
+        )
     return result
+
+
+def _all_ascend(cosines: np.ndarray, ids: np.ndarray) -> bool:
+    """Of the lists that are long enough to tell. No store lists its worst first."""
+    if cosines[0, 0] > cosines[0, 1] and ids[0, :_TELLING].tolist().count(-1) == 0:
+        return False
+    ascended = False
+    for row, its_ids in zip(cosines, ids, strict=True):
+        values = row[its_ids >= 0]
+        if len(values) >= _TELLING and values.min() < values.max():
+            if (values[1:] < values[:-1]).any():
+                return False
+            ascended = True
+    return ascended
 
 
 def _as_floats(values: Any, name: str) -> np.ndarray:

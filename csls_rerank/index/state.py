@@ -1,191 +1,159 @@
-"""A fitted index, and the changes that it can go through.
-
-Each change computes first, while searches go on, and then calls `exclusive` to apply itself.
-"""
+"""A fitted index between two changes, and how the next one is worked out from it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import logging
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.base import IndexChangedError
-from ..catalog.catalog import Contents
+from ..catalog.catalog import Catalog
+from ..catalog.changes import Change
 from ..correction.blocks import Running, Source
-from ..correction.correction import fit
-from ..correction.methods import Method
-from ..correction.model import Measured
+from ..correction.clicks import Clicks, as_clicks
+from ..correction.correction import Correction, fit
+from ..correction.model import Measured, Method
 from ..correction.reference import Reference
-from ..inputs import row_lengths, unit_vectors
-from ..search import Searcher, Settings, new_searcher
-from ..search.depth import Depth, calibrate
-from ..support.arrays import centre_of, sample_rows
+from ..inputs import as_threads
+from ..kernels.scoring import BLANK_PENALTY
+from ..search.base import Settings
+from ..search.depth import Depth, Probes
+from ..search.searcher import Searcher, choose_strategy
 
-_CENTRED = 400  # queries whose mean centres the int8 codes
-Exclusive = Callable[[], AbstractContextManager[None]]
+_SAMPLED = 400  # queries that tell a strategy where to centre its codes
+log = logging.getLogger(__name__)
 
 
-class Options(NamedTuple):
+class Setup(NamedTuple):
+    """What the caller gave, beside the engine."""
+
+    method: Method
+    reference: Reference | None  # None when the stored vectors are their own
+    clicks: Clicks | None
     low_memory: bool
     threads: int | None
     progress: bool | None
 
+    @property
+    def usable_clicks(self) -> Clicks | None:
+        """They are kept through a refit with a method that cannot learn from them."""
+        return self.clicks if self.method.takes_clicks else None
 
-class State:
-    """`reference` is None when the stored vectors are their own."""
+    def with_clicks(self, clicks: Any, d: int) -> Setup:
+        setup = self._replace(clicks=as_clicks(clicks, d))
+        if setup.usable_clicks is not setup.clicks:
+            raise ValueError(f"{self.method} cannot learn from clicks; use method=RobustCSLS()")
+        return setup
 
-    def __init__(
-        self,
-        contents: Contents,
-        reference: Reference | None,
-        method: Method,
-        options: Options,
-        depth: Depth | None = None,
-    ) -> None:
-        self.contents, self.reference = contents, reference
-        self.method, self.options = method, options
-        self.stamp = contents.engine.stamp()
-        self.searcher = new_searcher(contents, self._settings())
-        self.depth = depth or self._calibrate(self.searcher)
+    def running(self, client: Any = None) -> Running:
+        return Running(self.threads, self.progress, client)
+
+
+def source_of(reader: Catalog | Change, slots: np.ndarray, d: int) -> Source:
+    return Source(lambda start, stop: reader.read(slots[start:stop]), (len(slots), d))
+
+
+def _measured_table(catalog: Catalog, slots: np.ndarray, measured: Measured) -> Catalog:
+    # The walk still passes through the other slots, so they need a typical penalty.
+    typical = measured.penalties.mean() if len(slots) else 0
+    penalties = np.full(catalog.table.size, typical, np.float32)
+    radii = np.zeros_like(penalties)
+    penalties[slots], radii[slots] = measured
+    return catalog._replace(table=catalog.table.replacing(penalties=penalties, radii=radii))
+
+
+class State(NamedTuple):
+    setup: Setup
+    catalog: Catalog
+    correction: Correction
+    searcher: Searcher
+    fitted_size: int
 
     @classmethod
     def fitted(
-        cls,
-        contents: Contents,
-        reference: Reference | None,
-        method: Method,
-        options: Options,
-        client: Any,
+        cls, setup: Setup, catalog: Catalog, client: Any = None, updating: bool = False
     ) -> State:
-        table, read = contents.table, contents.surveying_reader()
-        slots = table.live_slots()
-        source = Source(lambda start, stop: read(slots[start:stop]), (len(slots), contents.d))
-        running = Running(options.threads, options.progress, client)
-        _, found = fit(method, source, table["ids"][slots], reference, None, running)
-        # The walk still passes through tombstones, so they need a typical penalty.
-        table["penalties"][:] = found.penalties.mean() if len(slots) else 0
-        table["penalties"][slots], table["radii"][slots] = found
-        if options.low_memory and reference is not None:
-            reference.drop_codes()
-        return cls(contents, reference, method, options)
+        slots = catalog.table.findable_slots()
+        correction, measured = fit(
+            setup.method, source_of(catalog, slots, catalog.d), catalog.table["ids"][slots],
+            setup.reference, setup.usable_clicks, setup.running(client), updating=updating,
+        )  # fmt: skip
+        catalog = _measured_table(catalog, slots, measured)
+        return cls.searchable(setup, catalog, correction, len(slots))
 
-    @property
-    def outdated(self) -> bool:
-        return self.contents.engine.stamp() != self.stamp
+    @classmethod
+    def searchable(
+        cls, setup: Setup, catalog: Catalog, correction: Correction, fitted_size: int,
+        depths: dict[str, Depth] | None = None,
+    ) -> State:  # fmt: skip
+        """`depths` holds any depth that is known already, by the name of its strategy."""
+        _drop_codes(setup, correction)
+        probes = Probes(setup.reference, correction.map)
+        sample = None if setup.low_memory else probes.mapped(probes.sample(catalog, _SAMPLED))
+        strategy = choose_strategy(catalog, Settings(sample, as_threads(setup.threads)))
+        searcher = Searcher(strategy, setup.method, probes, (depths or {}).get(strategy.name))
+        return cls(setup, catalog, correction, searcher, fitted_size)
 
-    def check(self) -> None:
-        if self.outdated:
-            raise IndexChangedError
+    def following(self, change: Change) -> State:
+        """The state for after a change that has not been applied yet."""
+        setup, correction, after = self.setup, self.correction, change.after
+        table, first = after.table, change.before.table.size
+        if correction.coupled:
+            slots = change.findable_slots()
+            correction, measured = fit(
+                setup.method, source_of(change, slots, after.d), table["ids"][slots],
+                setup.reference, setup.usable_clicks, setup.running(), updating=True,
+            )  # fmt: skip
+            change = change._replace(after=_measured_table(after, slots, measured))
+        elif len(change.added):
+            slots = np.arange(first, table.size)
+            if "findable" in table:
+                slots = slots[table["findable"][first:]]
+            source, ids = source_of(change, slots, after.d), table["ids"][slots]
+            measured = correction.measure(source, ids, setup.running())
+            table["penalties"][slots], table["radii"][slots] = measured
+        _drop_codes(setup, correction)
+        strategy = self.searcher.strategy.following(change)
+        probes = Probes(setup.reference, correction.map)
+        searcher = Searcher(strategy, setup.method, probes, self.searcher.depth)
+        return State(setup, change.after, correction, searcher, self.fitted_size)
 
-    def sample_queries(self, size: int) -> np.ndarray:
-        if self.reference is not None:
-            return self.reference.vectors[sample_rows(len(self.reference), size)]
-        return self.sample_stored(size)
+    def renewed(self) -> State | None:
+        """Fitted or calibrated again, if the index has outgrown what was measured."""
+        count, measured = self.catalog.table.findable, self.searcher.depth.size
+        if self.correction.provisional and count >= max(2 * self.fitted_size, 1):
+            log.info("refitting, as the index has grown to %d vectors", count)
+            return State.fitted(self.setup, self.catalog, updating=True)
+        if count != measured and not measured / 2 < count < 2 * measured:
+            log.info("recalibrating, as the index has gone from %d to %d vectors", measured, count)
+            return State.searchable(self.setup, self.catalog, self.correction, self.fitted_size)
+        return None
 
-    def sample_stored(self, size: int) -> np.ndarray:
-        table = self.contents.table
-        slots = table.live_slots()[sample_rows(table.live, size)]
-        rows: Any = self.contents.reader()(slots) if len(slots) else []
-        return unit_vectors(rows, "index", self.contents.d)
-
-    def _settings(self) -> Settings:
-        centre = None if self.options.low_memory else centre_of(self.sample_queries(_CENTRED))
-        return Settings(self.method, centre, self.options.threads)
-
-    def _calibrate(self, searcher: Searcher) -> Depth:
-        return calibrate(searcher, self.sample_queries(searcher.calibration_queries))
-
-    def default_depth(self, k: int) -> int:
-        engine = self.contents.engine
-        if engine.partial and engine.reach() > self.depth.reach:  # the user raised nprobe
-            self.depth = self._calibrate(self.searcher)
-        return max(self.depth.for_k(k), engine.beam())
+    def penalties(self, slots: np.ndarray) -> np.ndarray:
+        table = self.catalog.table
+        penalties = table["penalties"][slots]
+        if "findable" in table:
+            penalties[~table["findable"][slots]] = BLANK_PENALTY
+        return penalties
 
     def describe(self) -> dict[str, Any]:
-        contents, engine = self.contents, self.contents.engine
+        catalog, setup, strategy = self.catalog, self.setup, self.searcher.strategy
         return {
-            "index": engine.description,
-            "vectors": contents.table.live,
-            "dimensions": contents.d,
-            "method": repr(self.method),
-            "reference": "self" if self.reference is None else len(self.reference),
-            "search": self.searcher.name,
-            "candidates": None if engine.scans else self.default_depth(10),
-            "tombstones": contents.held - contents.table.live,
-            "originals": contents.originals is not None,
-            "low_memory": self.options.low_memory,
+            "index": catalog.engine.description,
+            "vectors": catalog.table.live,
+            "dimensions": catalog.d,
+            "method": repr(setup.method),
+            "reference": "self" if setup.reference is None else len(setup.reference),
+            "clicks": 0 if setup.clicks is None else len(setup.clicks.ids),
+            "search": strategy.name,
+            "candidates": strategy.least_depth and self.searcher.default_depth(10),
+            "tombstones": catalog.engine.size() - catalog.table.live,
+            "zero_vectors": catalog.table.live - catalog.table.findable,
+            "originals": catalog.originals is not None,
+            "low_memory": setup.low_memory,
         }
 
-    def _fit_change(self, kept: np.ndarray, new: np.ndarray) -> Measured:
-        """For the stored vectors in slots `kept`, followed by the `new` ones."""
-        read = self.contents.reader() if len(kept) else None
 
-        def rows(start: int, stop: int) -> np.ndarray:
-            tail = new[max(start - len(kept), 0) : max(stop - len(kept), 0)]
-            if read is None or start >= len(kept):
-                return tail
-            return np.concatenate([read(kept[start:stop]), tail])
-
-        source = Source(rows, (len(kept) + len(new), self.contents.d))
-        options = self.options
-        running, ids = Running(options.threads, options.progress), np.arange(source.shape[0])
-        _, found = fit(self.method, source, ids, self.reference, None, running, updating=True)
-        if options.low_memory and self.reference is not None:
-            self.reference.drop_codes()
-        return found
-
-    @property
-    def _coupled(self) -> bool:
-        """Whether one vector's penalty depends on the other vectors."""
-        return self.reference is None or self.method.couples
-
-    def _set(self, slots: np.ndarray, found: Measured) -> None:
-        table = self.contents.table
-        table["penalties"][slots] = found.penalties[: len(slots)]
-        table["radii"][slots] = found.radii[: len(slots)]
-
-    def add(self, units: np.ndarray, ids: np.ndarray, exclusive: Exclusive) -> None:
-        contents = self.contents
-        stored = units if contents.originals is not None else contents.engine.as_stored(units)
-        kept = contents.table.live_slots() if self._coupled else ids[:0]
-        found = self._fit_change(kept, stored)
-        columns = {
-            "ids": ids,
-            "penalties": found.penalties[len(kept) :],
-            "radii": found.radii[len(kept) :],
-            "lengths": row_lengths(stored),
-        }
-        with exclusive():
-            self.check()
-            first = contents.append(units, columns, self.options.threads)
-            self._set(kept, found)
-            self._follow(first)
-        if contents.table.live >= 2 * self.depth.size:  # the centre and depth are outdated
-            searcher = new_searcher(contents, self._settings())
-            depth = self._calibrate(searcher)
-            with exclusive():
-                self.searcher, self.depth = searcher, depth
-
-    def remove(self, slots: np.ndarray, exclusive: Exclusive) -> None:
-        contents = self.contents
-        if self._coupled:
-            kept = np.setdiff1d(contents.table.live_slots(), slots, assume_unique=True)
-            found = self._fit_change(kept, np.empty((0, contents.d), np.float32))
-        with exclusive():
-            self.check()
-            first = contents.remove(slots)
-            if self._coupled:
-                self._set(contents.table.live_slots(), found)
-            self._follow(first)
-
-    def settle(self, exclusive: Exclusive) -> None:
-        """Readies the index for a change; see `Contents.keep_tombstones`."""
-        if self.contents.unsettled:
-            with exclusive():
-                self._follow(self.contents.settle())
-
-    def _follow(self, first_changed: int) -> None:
-        self.searcher.refresh(first_changed)
-        self.stamp = self.contents.engine.stamp()
+def _drop_codes(setup: Setup, correction: Correction) -> None:
+    if setup.low_memory and correction.reference is not None:
+        correction.reference.drop_codes()

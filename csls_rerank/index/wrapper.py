@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import io
-import os
-import threading
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..backends import adapt
+from ..backends.base import Fidelity
 from ..backends.building import build_engine_index
+from ..catalog.checks import as_engine_rows
 from ..catalog.stocktaking import take_stock
-from ..correction.methods import DEFAULT_METHOD, Method, as_method
+from ..correction.correction import Correction
+from ..correction.methods import DEFAULT_METHOD, as_method
+from ..correction.model import Method
 from ..correction.reference import as_reference, is_self
-from ..exact.results import SearchResult, padded_result
+from ..exact.results import SearchResult
 from ..inputs import (
     as_count,
     as_distinct_ids,
     as_ids,
     as_integers,
     as_matrix,
+    as_numbers,
     as_threads,
     check_result_size,
     check_shape,
     unit_vectors,
 )
-from ..search.base import Request
-from ..support import container as storage
-from ..support.locks import ReadWriteLock
-from . import files as persistence
-from .state import Options, State
+from ..support.container import File
+from . import files
+from .keeper import Keeper
+from .state import Setup, State
 
 
 class CSLSIndex:
@@ -40,11 +43,12 @@ class CSLSIndex:
         index: a FAISS, hnswlib, usearch or ScaNN index. Wrapping and searching never change it.
         reference: a sample of queries, or "self" for the stored vectors.
         method: how penalties are computed.
+        clicks: `(queries, ids)`, each query and the id chosen for it; `queries` may be None.
         vectors: the originals, for an index that cannot give them back exactly. They are kept
             by reference, not copied, and a memory map works.
         ids: the id of each row of `vectors`, if they are not in the index's own order.
         low_memory: keep no int8 copy of the vectors.
-        threads: how many to use; all cores by default.
+        threads: how many to use; by default, all that the process may.
         progress: show a bar; by default, for long work on a terminal or in a notebook.
         client: a Dask client to fit on.
     """
@@ -55,6 +59,7 @@ class CSLSIndex:
         reference: Any,
         *,
         method: Method = DEFAULT_METHOD,
+        clicks: Any = None,
         vectors: Any = None,
         ids: Any = None,
         low_memory: bool = False,
@@ -62,19 +67,18 @@ class CSLSIndex:
         progress: bool | None = None,
         client: Any = None,
     ) -> None:
-        method = as_method(method)
-        options = Options(
-            bool(low_memory), threads if threads is None else as_threads(threads), progress
-        )
-        contents = take_stock(adapt(index), vectors, ids)
-        check_shape((1, contents.d), "index", None)
-        queries = as_reference(reference, contents.d)
-        self._adopt(State.fitted(contents, queries, method, options, client))
+        method, engine = as_method(method), adapt(index)
+        threads = threads if threads is None else as_threads(threads)
+        with engine.shared.lock.changing():
+            catalog = take_stock(engine, vectors, ids)
+            check_shape((1, catalog.d), "index", None)
+            queries = as_reference(reference, catalog.d)
+            setup = Setup(method, queries, None, bool(low_memory), threads, progress)
+            self._adopt(State.fitted(setup.with_clicks(clicks, catalog.d), catalog, client), {})
 
-    def _adopt(self, state: State) -> None:
-        self._state = state
-        self._lock = ReadWriteLock()
-        self._changing = threading.Lock()  # one change or save at a time, beside searches
+    def _adopt(self, state: State, attachments: dict[str, np.ndarray]) -> None:
+        self._keeper, self._d, self.attachments = Keeper(state), state.catalog.d, attachments
+        self._lock = self._keeper.lock
 
     @classmethod
     def build(
@@ -92,14 +96,11 @@ class CSLSIndex:
             as_matrix(reference, "reference", matrix.shape[1])
         index = build_engine_index(matrix, ids, kind, as_threads(options.get("threads")))
         engine = adapt(index)
-        if engine.exact:
+        if engine.fidelity is Fidelity.EXACT:
             return cls(index, reference, **options)
         # The caller has not lent us the array, so only a file may stand in for a copy.
-        kept = (
-            matrix
-            if isinstance(vectors, np.memmap) and engine.readable
-            else unit_vectors(matrix, "vectors")
-        )
+        lent = isinstance(vectors, np.memmap) and engine.fidelity is Fidelity.APPROXIMATE
+        kept = matrix if lent else unit_vectors(matrix, "vectors", blanks=True)
         return cls(index, reference, vectors=kept, ids=ids, **options)
 
     def search(
@@ -110,6 +111,7 @@ class CSLSIndex:
         candidates: int | None = None,
         allow: Any = None,
         reciprocal: bool = False,
+        scores: str = "corrected",
     ) -> SearchResult:
         """The best `k` for each query, as `(scores, ids)`.
 
@@ -119,14 +121,17 @@ class CSLSIndex:
             allow: the ids that may be returned. Unknown ones are ignored.
             reciprocal: drop each hit that would not count the query among its own nearest
                 reference queries.
+            scores: "cosine" gives the same hits in the same order, with their plain cosines.
         """
-        return self._search(queries, k, candidates, allow, reciprocal, penalised=True)
+        if scores != "corrected" and scores != "cosine":
+            raise ValueError(f"scores must be 'corrected' or 'cosine', got {scores!r}")
+        return self._search(queries, k, candidates, allow, bool(reciprocal), scores)
 
     def cosine_search(
         self, queries: Any, k: int = 10, *, candidates: int | None = None, allow: Any = None
     ) -> SearchResult:
         """The same search without the penalties, for comparison. Scores are cosines."""
-        return self._search(queries, k, candidates, allow, False, penalised=False)
+        return self._search(queries, k, candidates, allow, False, None)
 
     def _search(
         self,
@@ -135,115 +140,138 @@ class CSLSIndex:
         candidates: int | None,
         allow: Any,
         reciprocal: bool,
-        penalised: bool,
+        scores: str | None,
     ) -> SearchResult:
+        """`scores` is None for a search by cosine."""
         k = as_count(k, "k")
         if candidates is not None and (candidates := as_count(candidates, "candidates")) < k:
             raise ValueError(f"candidates ({candidates}) must be at least k ({k})")
-        units = unit_vectors(queries, "queries", self._state.contents.d)
+        units = unit_vectors(queries, "queries", self._d)
         check_result_size(len(units), k)
-        with self._lock:
-            state = self._state
-            state.check()
-            searcher, allowed = state.searcher if penalised else state.searcher.by_cosine(), None
-            if allow is not None:
-                allowed = state.contents.table.find_distinct(as_ids(allow, "allow"))
-            count = searcher.live if allowed is None else len(allowed)
-            if not count or not len(units):
-                return padded_result(len(units), k)
-            depth = max(candidates or state.default_depth(k), searcher.scoring.query_k)
-            return searcher.search(units, Request(k, min(depth, count), allowed, bool(reciprocal)))
+        if allow is not None and not isinstance(allow, range):
+            allow = as_ids(allow, "allow")
+        with self._lock.reading():
+            state = self._keeper.current()
+            allowed = None if allow is None else state.catalog.table.select(allow)
+            searcher, penalised = state.searcher, scores is not None
+            result = searcher.search(units, k, candidates, allowed, reciprocal, penalised)
+            if scores == "cosine":
+                searcher.to_cosines(units, result)
+            return result
 
     def add(self, vectors: Any, ids: Any = None) -> np.ndarray:
         """Adds to the engine's index too, and returns the ids: unused ones by default."""
-        units = unit_vectors(vectors, "vectors", self.d)
-        with self._changing:
-            state = self._state
-            state.check()
-            engine, table = state.contents.engine, state.contents.table
-            if engine.read_only_reason:
-                raise ValueError(
-                    f"cannot add to the {engine.description}: {engine.read_only_reason}"
-                )
-            if ids is None:
-                ids = table.new_ids(len(units))
-            else:
-                ids = as_distinct_ids(ids, "ids", len(units)).copy()
+        with self._lock.changing():
+            catalog = self._keeper.current().catalog
+            engine, table, rows = catalog.engine, catalog.table, as_engine_rows(vectors, catalog)
+            if engine.read_only:
+                raise ValueError(f"cannot add to the {engine.description}: {engine.read_only}")
+            if given := ids is not None:
+                ids = as_distinct_ids(ids, "ids", len(rows)).copy()
                 if len(taken := ids[table.find(ids) >= 0]):
                     raise ValueError(f"ids: {taken[0]} is already in the index; remove it first")
-            if len(units):
-                state.settle(self._lock.exclusive)
-                state.add(units, ids, self._lock.exclusive)
+            else:
+                ids = table.new_ids(len(rows))
+            if len(rows):
+                self._keeper.add(rows, ids, given)
         return ids
 
     def remove(self, ids: Any) -> None:
         """Removes all of these ids, or none if one is unknown."""
-        ids = np.unique(as_ids(ids, "ids"))
-        with self._changing:
-            state = self._state
-            state.check()
-            if len(state.contents.table.require(ids)):
-                state.settle(self._lock.exclusive)
-                state.remove(state.contents.table.require(ids), self._lock.exclusive)
+        ids = as_ids(ids, "ids")
+        with self._lock.changing():
+            slots = self._keeper.current().catalog.table.require(ids)
+            if len(slots):
+                self._keeper.remove(np.unique(slots) if len(slots) > 1 else slots)
 
     def refit(
         self,
         reference: Any = None,
         method: Method | None = None,
         *,
+        clicks: Any = None,
         vectors: Any = None,
         ids: Any = None,
         client: Any = None,
     ) -> None:
         """Recomputes the penalties, and takes in changes made directly to the engine's index.
 
-        Searches go on meanwhile. `vectors` and `ids` replace the originals.
+        Searches go on meanwhile. What is not given stays; `clicks=(None, [])` forgets the clicks.
+        `vectors` and `ids` replace the originals.
         """
-        with self._changing:
-            old = self._state
-            method = old.method if method is None else as_method(method)
-            queries = old.reference
+        with self._lock.changing():
+            setup, before = self._keeper.state.setup, self._keeper.state.catalog
+            if method is not None:
+                setup = setup._replace(method=as_method(method))
             if reference is not None:
-                queries = as_reference(reference, self.d)
-            contents = take_stock(adapt(self.engine), vectors, ids, old.contents, old.outdated)
-            state = State.fitted(contents, queries, method, old.options, client)
-            with self._lock.exclusive():
-                self._state = state
+                setup = setup._replace(reference=as_reference(reference, self._d))
+            if clicks is not None:
+                setup = setup.with_clicks(clicks, self._d)
+            catalog = take_stock(adapt(self.engine), vectors, ids, before)
+            self._keeper.replace(State.fitted(setup, catalog, client))
+
+    def compact(self) -> None:
+        """Drops the tombstones, by building a new `engine` from the live vectors. Ids stay."""
+        with self._lock.changing():
+            self._keeper.current()
+            self._keeper.compact()
 
     def penalties(self, ids: Any) -> np.ndarray:
-        """The penalty of each id, in the shape of `ids`: r_k(y) under the default method."""
+        """The penalty of each id, in the shape of `ids`."""
         wanted = as_integers(ids, "ids")
-        with self._lock:
-            self._state.check()
-            table = self._state.contents.table
-            return table["penalties"][table.require(wanted.reshape(-1))].reshape(wanted.shape)
+        with self._lock.reading():
+            state = self._keeper.current()
+            slots = state.catalog.table.require(wanted.reshape(-1))
+            return state.penalties(slots).reshape(wanted.shape)
 
-    def save(self, path: str | os.PathLike[str], *, include_index: bool = True) -> None:
-        """Writes one file, atomically. Without the index it is a sidecar to your own file."""
-        with self._changing:
-            self._state.check()
-            persistence.save(self._state, os.fspath(path), include_index)
+    def reconstruct(self, ids: Any) -> np.ndarray:
+        """The stored vector of each id, along a new last axis."""
+        wanted = as_integers(ids, "ids")
+        with self._lock.reading():
+            catalog = self._keeper.current().catalog
+            rows = catalog.read(catalog.table.require(wanted.reshape(-1)))
+        if catalog.originals is not None:  # as the engine was given them
+            rows = unit_vectors(rows, "vectors", self._d, blanks=True)
+        return rows.reshape(*wanted.shape, self._d)
+
+    def save(
+        self,
+        path: File,
+        *,
+        include_index: bool = True,
+        attachments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Writes one file, atomically, or to a binary file object. Without the index it is a
+        sidecar to your own file. `attachments` are your own arrays of numbers, by name."""
+        named = self.attachments if attachments is None else attachments
+        arrays = {name: np.atleast_1d(as_numbers(named[name], name)) for name in named}
+        with self._lock.reading():
+            files.save(self._keeper.current(), path, include_index, arrays)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], index: Any = None) -> CSLSIndex:
-        """Opens a saved file without refitting. A sidecar needs the index it was fitted on."""
+    def load(
+        cls, path: File, index: Any = None, *, threads: int | None = None, mmap: bool = False
+    ) -> CSLSIndex:
+        """Opens a saved file without refitting. A sidecar needs the index it was fitted on.
+
+        With `mmap`, a compressed index's originals stay in the file, which must not be rewritten
+        in place while they do.
+        """
         loaded = cls.__new__(cls)
-        loaded._adopt(persistence.read(storage.map_file(path), path, index))
+        threads = threads if threads is None else as_threads(threads)
+        loaded._adopt(*files.load(path, index, threads, bool(mmap)))
         return loaded
 
     def __getstate__(self) -> bytes:
-        with self._changing, io.BytesIO() as file:
-            self._state.check()
-            persistence.write(self._state, file, include_index=True)
-            return file.getvalue()
+        self.save(file := io.BytesIO())
+        return file.getvalue()
 
     def __setstate__(self, content: bytes) -> None:
-        self._adopt(persistence.read(np.frombuffer(content, np.uint8), "the pickled index"))
+        self._adopt(*files.load(io.BytesIO(content), None, None, False))
 
     def __len__(self) -> int:
-        with self._lock:
-            self._state.check()
-            return self._state.contents.table.live
+        with self._lock.reading():
+            return self._keeper.current().catalog.table.live
 
     @property
     def ntotal(self) -> int:
@@ -251,41 +279,44 @@ class CSLSIndex:
 
     @property
     def d(self) -> int:
-        return self._state.contents.d
+        return self._d
 
     @property
     def method(self) -> Method:
-        return self._state.method
+        return self._keeper.state.setup.method
+
+    @property
+    def correction(self) -> Correction:
+        """The fit, for stores that hold the same vectors."""
+        return self._keeper.state.correction
 
     @property
     def engine(self) -> Any:
         """The wrapped index."""
-        return self._state.contents.engine.index
+        return self._keeper.state.catalog.engine.index
 
     @property
     def ids(self) -> np.ndarray:
         """Of the vectors in the index, ascending."""
-        with self._lock:
-            self._state.check()
-            table = self._state.contents.table
+        with self._lock.reading():
+            table = self._keeper.current().catalog.table
             return np.sort(table["ids"][table["alive"]])
 
     def sample(self, size: int = 1000) -> tuple[np.ndarray, np.ndarray]:
         """Up to `size` unit vectors of the index, and as many of its reference."""
         size = as_count(size, "size")
-        with self._lock:
-            self._state.check()
-            return self._state.sample_stored(size), self._state.sample_queries(size)
+        with self._lock.reading():
+            state = self._keeper.current()
+            return state.catalog.sample(size), state.searcher.probes.sample(state.catalog, size)
 
     def info(self) -> dict[str, Any]:
         """What is wrapped and how it is searched, as plain values."""
-        with self._lock:
-            self._state.check()
-            return self._state.describe()
+        with self._lock.reading():
+            return self._keeper.current().describe()
 
     def __repr__(self) -> str:
-        contents = self._state.contents
+        catalog = self._keeper.state.catalog
         return (
-            f"<CSLSIndex: {contents.table.live:,} vectors of {contents.d} dimensions, "
-            f"{contents.engine.description}, {self.method}>"
+            f"<CSLSIndex: {catalog.table.live:,} vectors of {self._d} dimensions, "
+            f"{catalog.engine.description}, {self.method}>"
         )

@@ -1,4 +1,8 @@
-"""From candidates to scores and ids."""
+"""From candidates to scores and ids.
+
+Every search ends in `write_hits`, with r_k(x) as `mean_of_found` of the best cosines that it saw.
+`rank_row` is the one re-ranker, for an engine's candidates and a caller's alike.
+"""
 
 from typing import NamedTuple
 
@@ -24,7 +28,8 @@ from .simd import insert_sorted, prefetch
 
 # What an engine's distance is. INNER_PRODUCT is also the form of a ready cosine.
 INNER_PRODUCT, ONE_MINUS_PRODUCT, SQUARED_L2 = 0, 1, 2
-UNKNOWN_LABEL = -1
+GAVE_UP = -2  # as a row's first id: the searcher must scan for that query
+BLANK_PENALTY = 1e4  # of a zero vector, which sinks it in any store
 COSINE_LIMIT = 1.5  # leaves room for a compressed store's estimates
 _RADIUS_ROUNDING = 1e-6  # lets a query that is itself the k-th nearest pass
 
@@ -86,103 +91,90 @@ def score_lists(
         write_hits(scoring, scores[row], ids[row], ids.shape[1], query_term, reciprocal)
 
 
-@kernel
-def labels_to_slots(scoring: Scoring, labels: IntMatrixOut, eligible: Flags, keyed: bool) -> bool:
-    """In place, with -1 for padding and for what may not be returned. False if one is unknown."""
-    for row in range(len(labels)):
-        for i in range(labels.shape[1]):
-            slot = _slot(scoring, labels[row, i], eligible, keyed)
-            if slot < -1:
-                return False
-            labels[row, i] = slot
-    return True
-
-
-@step
-def _slot(scoring: Scoring, label: int, eligible: np.ndarray, keyed: bool) -> int:
-    """-1 for padding or an ineligible slot, and -2 for a label that the table lacks."""
-    if label < 0:
-        return -1
-    slot = slot_of(scoring.ids, scoring.buckets, label) if keyed else label
-    if not 0 <= slot < len(scoring.ids):
-        return -2
-    return slot if not len(eligible) or eligible[slot] else -1
-
-
-@step
-def _cosine(distance: np.float32, form: int, length: np.float32) -> np.float32:
-    if form == ONE_MINUS_PRODUCT:
-        distance = np.float32(1) - distance
-    elif form == SQUARED_L2:
-        distance = np.float32(0.5) * (np.float32(1) + length * length - distance)
-    # A compressed index only estimates, and may overshoot.
-    return min(max(distance / length, np.float32(-1)), np.float32(1))
+@rare_step
+def rank_row(
+    scoring: Scoring,
+    cosines: np.ndarray,
+    slots: np.ndarray,
+    count: int,
+    nearest: np.ndarray,
+    reciprocal: bool,
+    scores: np.ndarray,
+    ids: np.ndarray,
+) -> None:
+    """One result row from `count` candidates. `nearest` is scratch for query_k + 16 values."""
+    size, query_k = min(len(ids), count), min(scoring.query_k, count)
+    clear(scores, ids, size)
+    for i in range(query_k + 16):
+        nearest[i] = -np.inf if i < query_k else np.inf
+    for i in range(count):
+        # A compressed index only estimates, and may overshoot.
+        cosine = min(max(cosines[i], np.float32(-1)), np.float32(1))
+        keep(scores, ids, size, cosine - np.float32(0.5) * scoring.penalties[slots[i]], slots[i])
+        if cosine > nearest[0]:
+            insert_sorted(nearest, query_k, cosine)
+    sort_best_first(scores, ids, size)
+    write_hits(scoring, scores, ids, size, mean_of_found(nearest, query_k), reciprocal)
 
 
 @per_query_kernel
-def rank_candidates(
+def resolve(
     scoring: Scoring,
     distances: MatrixOut,
     labels: IntMatrixOut,
-    form: int,
+    by_id: bool,
     eligible: Flags,
-    keyed: bool,
+    form: int,
+    query_length: float,
+) -> bool:
+    """Turns an engine's lists into cosines and slots in place, with -1 for what may not be
+    returned. False if a label is unknown."""
+    one = np.float32(1)
+    for row in range(len(labels)):
+        for i in range(labels.shape[1]):
+            slot = labels[row, i]
+            if slot < 0:
+                continue
+            slot = slot_of(scoring.ids, scoring.buckets, slot) if by_id else slot
+            if not 0 <= slot < len(scoring.ids):
+                return False
+            prefetch(scoring.penalties, slot)
+            labels[row, i] = slot if not len(eligible) or eligible[slot] else -1
+            length = scoring.lengths[slot] if len(scoring.lengths) else one
+            product = one - distances[row, i] if form == ONE_MINUS_PRODUCT else distances[row, i]
+            if form == SQUARED_L2:
+                product = np.float32(0.5) * (query_length**2 + length**2 - product)
+            distances[row, i] = product / (length * query_length)
+    return True
+
+
+@per_query_kernel
+def rank_slots(
+    scoring: Scoring,
+    cosines: MatrixOut,
+    slots: IntMatrixOut,
     wanted: int,
+    nearest: FloatsOut,
     reciprocal: bool,
     scores: MatrixOut,
     ids: IntMatrixOut,
 ) -> int:
-    """Re-ranks an engine's lists, using them as scratch space.
-
-    Returns how many rows had fewer than `wanted` candidates, or UNKNOWN_LABEL.
-    Leaves each row's number of candidates in `labels[:, 0]`.
-    """
-    short = 0
+    """Overwrites the lists. Returns how many rows GAVE_UP, with fewer than `wanted` slots."""
+    gave_up = 0
     for row in range(len(ids)):
-        cosines, slots, count = distances[row], labels[row], 0
-        for i in range(len(slots)):
-            slot = _slot(scoring, slots[i], eligible, keyed)
-            if slot < -1:
-                return UNKNOWN_LABEL
-            if slot >= 0:
-                prefetch(scoring.penalties, slot)
-                cosines[count], slots[count] = cosines[i], slot
-                count += 1
-        for i in range(count):
-            length = scoring.lengths[slots[i]] if len(scoring.lengths) else np.float32(1)
-            cosines[i] = _cosine(cosines[i], form, length)
-
-        size = min(ids.shape[1], count)
-        clear(scores[row], ids[row], size)
-        for i in range(count):
-            value = cosines[i] - np.float32(0.5) * scoring.penalties[slots[i]]
-            keep(scores[row], ids[row], size, value, slots[i])
-        sort_best_first(scores[row], ids[row], size)
-
-        nearest = _move_best_to_front(cosines, slots, count, scoring.query_k)
-        write_hits(
-            scoring, scores[row], ids[row], size, mean_of_found(cosines, nearest), reciprocal
-        )
-        if len(slots):
-            slots[0] = count
-        short += count < wanted
-    return short
-
-
-@step
-def _move_best_to_front(values: np.ndarray, tags: np.ndarray, count: int, k: int) -> int:
-    k = min(k, count)
-    if k:
-        # Grows a heap from the front: each value enters before its place is needed.
-        for size in range(1, k):
-            node = size
-            while node and values[node] < values[(node - 1) // 2]:
-                parent = (node - 1) // 2
-                values[node], values[parent] = values[parent], values[node]
-                node = parent
-        for i in range(k, count):
-            keep(values, tags, k, values[i], tags[i])
-    return k
+        count = 0
+        for i in range(slots.shape[1]):
+            slot = slots[row, i]
+            cosines[row, count], slots[row, count] = cosines[row, i], slot
+            count += slot >= 0
+        if count < wanted:
+            ids[row, 0] = GAVE_UP
+            gave_up += 1
+        else:
+            rank_row(
+                scoring, cosines[row], slots[row], count, nearest, reciprocal, scores[row], ids[row]
+            )
+    return gave_up
 
 
 @kernel
@@ -191,34 +183,31 @@ def rank_lists(
     ids: IntMatrix,
     penalties: Matrix,
     gain: int,
-    nearest: FloatsOut,
+    query_k: int,
+    floats: MatrixOut,
+    ints: IntMatrixOut,
     scores: MatrixOut,
     found: IntMatrixOut,
 ) -> int:
     """Re-ranks a caller's lists. Returns the flat position of an unusable entry, or -1.
 
-    `nearest` is scratch space for r_k(x): k values and 16 more.
+    Each list is copied to the two rows of `ints` and three of `floats`, 16 wider than it, and
+    ranked as a little index of its own.
     """
-    width, query_k = ids.shape[1], len(nearest) - 16
-    size = min(found.shape[1], width)
+    none = floats[0, :0]
+    scoring = Scoring(ints[0], none.view(np.int32), floats[0], floats[0], none, gain, query_k)
     for row in range(len(ids)):
-        best, places = scores[row], found[row]
-        clear(best, places, len(best))
-        for i in range(len(nearest)):
-            nearest[i] = -np.inf if i < query_k else np.inf
-        for i in range(width):
+        count = 0
+        for i in range(ids.shape[1]):
             cosine, penalty = cosines[row, i], penalties[row, i]
-            if ids[row, i] == -1:
+            if ids[row, i] == -1 or penalty == BLANK_PENALTY:
                 continue
             if ids[row, i] < 0 or not abs(cosine) <= COSINE_LIMIT or not abs(penalty) < np.inf:
-                return row * width + i
-            cosine = _cosine(cosine, INNER_PRODUCT, np.float32(1))
-            keep(best, places, size, cosine - np.float32(0.5) * penalty, i)
-            if cosine > nearest[0]:
-                insert_sorted(nearest, query_k, cosine)
-        sort_best_first(best, places, size)
-        query_term = mean_of_found(nearest, query_k)
-        for i in range(size):
-            if places[i] >= 0:
-                best[i], places[i] = np.float32(gain) * best[i] - query_term, ids[row, places[i]]
+                return row * ids.shape[1] + i
+            ints[0, count], ints[1, count] = ids[row, i], count
+            floats[0, count], floats[1, count] = penalty, cosine
+            count += 1
+        rank_row(
+            scoring, floats[1], ints[1], count, floats[2], np.bool_(False), scores[row], found[row]
+        )
     return -1

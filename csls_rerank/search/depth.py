@@ -1,60 +1,130 @@
-"""The default search depth, measured on the reference."""
+"""The default search depth, measured on queries like the live ones."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from .base import Request, Searcher
+from ..catalog.catalog import Catalog
+from ..correction.model import QueryMap
+from ..correction.reference import Reference
+from ..exact.results import SearchResult
+from ..inputs import unit_vectors
+from ..support.arrays import sample_rows
+from .base import Strategy
 
-_K = 10
-_LEAST, _MOST = 24, 1 << 16
+_SMALL, _MOST = 48, 1 << 16
 _NO_GAIN = 0.002
+_TIE = 2e-6
+_FIRST_SLACK = 0.004  # one result a query is a noisier measure than ten
+_BLENDED = 8  # stored vectors in a made-up query
+log = logging.getLogger(__name__)
+
+# Mapped and raw queries to their top 10 at a depth, or for None exactly.
+Search = Callable[[np.ndarray, np.ndarray, int | None], SearchResult]
 
 
 class Depth(NamedTuple):
     at_ten: int
     size: int  # of the index when it was measured
-    reach: float  # the engine's, then
+    reach: float  # the engine's probes, then
 
     def for_k(self, k: int) -> int:
         """Longer lists need less depth for each hit."""
-        if k <= _K:
+        if k <= 10:
             return self.at_ten
-        return int(max(self.at_ten * (k / _K) ** 0.75, 1.5 * k))
+        return int(max(self.at_ten * (k / 10) ** 0.75, 1.5 * k))
 
 
-def calibrate(searcher: Searcher, queries: np.ndarray) -> Depth:
-    """The least depth that finds the exact top 10, or as much of it as any depth does."""
-    engine, live = searcher.contents.engine, searcher.live
-    if engine.scans or live <= _LEAST:
-        return Depth(2 * _LEAST, live, engine.reach())
-    searcher = searcher.rescored(query_k=0)  # without r_k(x), which varies with the depth
-    exact = searcher.scan(queries, Request(_K, live, None, False))
-    recalls: dict[int, float] = {}
+class Probes(NamedTuple):
+    """Where queries for measuring come from."""
 
+    reference: Reference | None
+    map: QueryMap | None
+
+    def sample(self, catalog: Catalog, size: int) -> np.ndarray:
+        if self.reference is None:
+            return catalog.sample(size)
+        return self.reference.vectors[sample_rows(len(self.reference), size)]
+
+    def made_up(self, catalog: Catalog, size: int) -> np.ndarray:
+        """Blends of stored vectors and reference queries. Like a vague query they are near no
+        stored vector and drawn to the hubs, which is what takes depth."""
+        random, stored = np.random.default_rng(0), catalog.sample(size)
+        known = self.sample(catalog, size)
+        blends = sum(stored[random.integers(len(stored), size=size)] for _ in range(_BLENDED))
+        blends = unit_vectors(blends, "probes", blanks=True)
+        blends[::2] += known[random.integers(len(known), size=len(blends[::2]))]
+        return unit_vectors(blends[blends.any(axis=1)], "probes")
+
+    def mapped(self, queries: np.ndarray) -> np.ndarray:
+        return queries if self.map is None or not len(queries) else self.map(queries)
+
+
+class _Group(NamedTuple):
+    queries: np.ndarray
+    raw: np.ndarray
+    exact: SearchResult
+
+    def recall(self, found: SearchResult) -> float:
+        """Of the top 10 or of the first result, whichever is worse. A hit that ties with the
+        last of the exact list is as good as that one, but not as any better one."""
+        scores, ids = self.exact
+        right = (found.ids[:, :, None] == ids[:, None, :]).any(axis=2)
+        right |= np.abs(found.scores - scores[:, -1:]) < _TIE
+        first = (found.ids == ids[:, :1]).any(axis=1) | (found.scores[:, 0] > scores[:, 0] - _TIE)
+        return min(float(right.mean()), float(first.mean()) + _FIRST_SLACK)
+
+
+def _groups(strategy: Strategy, search: Search, probes: Probes) -> list[_Group]:
+    """The reference, and made-up queries where that says too little about live ones."""
+    catalog, size = strategy.catalog, strategy.calibration_queries
+
+    def group(raw: np.ndarray) -> _Group:
+        queries = probes.mapped(raw)
+        return _Group(queries, raw, search(queries, raw, None))
+
+    if probes.reference is None:
+        return [group(probes.made_up(catalog, size))]
+    queries, raw, (scores, ids) = group(probes.sample(catalog, size))
+    order = ids[:, 0].argsort(kind="stable")
+    repeats = np.arange(len(ids)) - ids[order, 0].searchsorted(ids[order, 0])
+    rows = order[repeats <= size // 100]  # paraphrases of one need must not drown the others
+    groups = [_Group(queries[rows], raw[rows], SearchResult(scores[rows], ids[rows]))]
+    if np.count_nonzero(repeats == 0) < min(size, catalog.table.findable) // 4:
+        groups.append(group(probes.made_up(catalog, size)))
+    return groups
+
+
+def calibrate(strategy: Strategy, search: Search, probes: Probes) -> Depth:
+    """About the least depth that finds the exact top 10, or as much of it as any depth does."""
+    count, reach = strategy.catalog.table.findable, strategy.catalog.engine.probes()
+    least = strategy.least_depth
+    if least is None or count <= _SMALL:
+        return Depth(2 * _SMALL, count, reach or 0)
+    groups, tried = _groups(strategy, search, probes), [least]
+
+    @cache
     def recall(depth: int) -> float:
-        if depth not in recalls:
-            found = searcher.search(queries, Request(_K, depth, None, False))
-            same = found.ids[:, :, None] == exact.ids[:, None, :]
-            tied = np.abs(found.scores[:, :, None] - exact.scores[:, None, :]) < 2e-6
-            recalls[depth] = float((same | tied).any(axis=2).mean())
-        return recalls[depth]
+        return min(each.recall(search(each.queries, each.raw, depth)) for each in groups)
 
-    depth, target = _LEAST, searcher.target_recall
-    while recall(depth) < target:
-        if depth >= min(live, _MOST) or (
-            depth >= 4 * _LEAST and 0 < recall(depth) < recall(depth // 4) + _NO_GAIN
-        ):
+    target = strategy.target_recall
+    while recall(depth := tried[-1]) < target:
+        stalled = len(tried) > 2 and 0 < recall(depth) < recall(tried[-3]) + _NO_GAIN
+        if stalled or depth >= min(count, _MOST):
             # The engine's own settings or compression set the limit, not the depth.
-            target = max(recalls.values()) * (target if engine.partial else 1 - _NO_GAIN)
-            depth = min(tried for tried, share in recalls.items() if share >= target)
+            target = max(map(recall, tried)) * (1 - _NO_GAIN if reach is None else target)
             break
-        depth *= 2
-    if depth > _LEAST and recall(depth * 3 // 4) >= target:
-        depth = depth * 3 // 4
+        tried.append(2 * depth)
+    depth = next(depth for depth in tried if recall(depth) >= target)
+    too_low = max(depth // 2, least)
+    while depth > 1.15 * too_low:
+        middle = round((depth * too_low) ** 0.5)
+        too_low, depth = (too_low, middle) if recall(middle) >= target else (middle, depth)
+    log.info("calibrated a depth of %d on %d vectors: recall %.3f", depth, count, recall(depth))
     # A small index may double before the next measurement, and depth costs it little.
-    return Depth(
-        max(depth, min(2 * live, 2 * _LEAST)) if live < 1000 else depth, live, engine.reach()
-    )
+    return Depth(max(depth, _SMALL) if count < 1000 else depth, count, reach or 0)

@@ -1,87 +1,71 @@
-"""The general path: over-fetch from the engine, then re-rank."""
+"""The general way: over-fetch from the engine, then re-rank."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from ..backends.base import IndexChangedError
+from ..backends.base import IndexChangedError, Labels
+from ..exact.ranking import Found, rank
 from ..exact.results import SearchResult
-from ..kernels.scoring import labels_to_slots
-from ..support.arrays import NO_FLAGS
+from ..kernels.scoring import resolve
 from ..support.threads import even_chunk, run_chunks
-from .base import Request, Searcher
+from .base import Request, Strategy
 
 _FETCHED_AT_ONCE = 1 << 22  # candidates, 12 bytes each
+_RESCORED_AT_ONCE = 1 << 14
 
 
-class FetchSearcher(Searcher):
-    """Filters are applied to what the engine returns. Its own selectors serve only to look
-    through all IVF lists: elsewhere they are ignored, refused or unsafe."""
+class Fetch(Strategy):
+    """Filters are applied to what the engine returns: its own selectors are ignored, refused or
+    unsafe on one index type or another."""
 
     name = "over-fetch and re-rank"
 
-    def search(self, queries: np.ndarray, request: Request) -> SearchResult:
-        contents, engine = self.contents, self.contents.engine
-        count = self.count_eligible(request)
-        depth = min(-(-request.depth * self.held // count), self.held)
+    def _depth(self, request: Request) -> int:
+        held = self.catalog.held
+        return min(-(-request.depth * held // request.count), held)
+
+    def cost(self, request: Request) -> float:
+        held, depth = self.catalog.held, self._depth(request)
+        probing = self.catalog.engine.probes() is not None
+        if depth == held and not probing:
+            return math.inf
+        # Unfiltered, the user's lists or codes are how they chose to search.
+        return depth if request.count < held or self.catalog.scale else 0
+
+    def search(self, queries: np.ndarray, request: Request, raw: np.ndarray) -> Found:
+        catalog, engine, depth = self.catalog, self.catalog.engine, self._depth(request)
         if len(queries) * depth > _FETCHED_AT_ONCE and len(queries) > 1:
-            halves = [self.search(half, request) for half in np.array_split(queries, 2)]
-            return SearchResult(*map(np.concatenate, zip(*halves, strict=True)))
-        if (depth == self.held and not engine.partial) or (
-            count < self.held and self.few_eligible(request, engine.read_cost)
-        ):
-            return self._search_all(queries, request)
+            halves = (self.search(half, request, half) for half in np.array_split(queries, 2))
+            results, gave_up = zip(*halves, strict=True)
+            return SearchResult(*map(np.concatenate, zip(*results, strict=True))), any(gave_up)
 
-        # A plain search of a few IVF lists may come up short, as the user's own does.
-        fills = not engine.partial or request.allowed is not None or contents.has_removed
-        wanted = min(request.k, count) if fills else 0
-        if count < self.held:  # so few survivors would not be the filter's best
-            wanted = max(wanted, min(request.depth // 4, count))
-        distances, labels = engine.search(queries, depth, self.settings.threads)
-        result, short = self._rank(
-            queries, distances, labels, self.eligible(request), request, wanted
-        )
-        if short:
-            rows = labels[:, 0] < wanted
-            result.scores[rows], result.ids[rows] = self._search_all(queries[rows], request)
-        return result
-
-    def _search_all(self, queries: np.ndarray, request: Request) -> SearchResult:
-        contents = self.contents
-        if not contents.engine.selects or contents.originals is not None:
-            return self.scan(queries, request)
-        slots = contents.table.live_slots() if request.allowed is None else request.allowed
-        distances, labels = contents.engine.search_among(
-            queries, min(request.depth, len(slots)), self.settings.threads, contents.labels(slots)
-        )
-        return self._rank(queries, distances, labels, NO_FLAGS, request, 0)[0]
-
-    def _rank(
-        self,
-        queries: np.ndarray,
-        distances: np.ndarray,
-        labels: np.ndarray,
-        eligible: np.ndarray,
-        request: Request,
-        wanted: int,
-    ) -> tuple[SearchResult, int]:
-        engine, originals = self.contents.engine, self.contents.originals
-        if originals is None:
-            form, keyed = engine.form, engine.keyed
-            return self.rank(
-                self.scoring, distances, labels, form, eligible, keyed, wanted, request
-            )
-
-        if not labels_to_slots(self.scoring, labels, eligible, engine.keyed):
+        threads, scale = self.settings.threads, catalog.scale
+        cosines, slots = engine.search(queries * scale if scale else queries, depth, threads)
+        by_id, form = engine.labels is Labels.IDS, engine.distance.form
+        if not resolve(request.scoring, cosines, slots, by_id, request.eligible, form, scale or 1):
             raise IndexChangedError
-        rows = self.contents.table["rows"][labels].astype(np.int64)
-        rows[labels < 0] = -1
+        if catalog.originals is not None:
+            self._rescore(queries, slots, cosines)
+        wanted = self._wanted(request)
+        return rank(request.scoring, cosines, slots, request.k, request.reciprocal, threads, wanted)
 
+    def _wanted(self, request: Request) -> int:
+        """The fewest eligible candidates that stand for a row's best."""
+        catalog, wanted = self.catalog, min(request.k, request.count)
+        if request.count < catalog.held:  # the query's own region may be what was left out
+            return max(wanted, request.depth * 2 // 5)
+        # A plain search of a few IVF lists may come up short, as the user's own does.
+        plain = request.allowed is None and not catalog.has_removed
+        return 0 if plain and catalog.engine.probes() is not None else wanted
+
+    def _rescore(self, queries: np.ndarray, slots: np.ndarray, cosines: np.ndarray) -> None:
         def rescore(start: int, stop: int) -> None:
-            originals.cosines(queries[start:stop], rows[start:stop], distances[start:stop])
+            self.catalog.cosines(queries[start:stop], slots[start:stop], cosines[start:stop])
 
-        chunk = max(16_384 // labels.shape[1], 1)
+        threads, chunk = self.settings.threads, max(_RESCORED_AT_ONCE // slots.shape[1], 1)
         if len(queries) > chunk:
-            chunk = even_chunk(len(queries), chunk, self.threads)
-        run_chunks(rescore, len(queries), chunk, self.threads)
-        return self.rank_cosines(distances, labels, request, wanted)
+            chunk = even_chunk(len(queries), chunk, threads)
+        run_chunks(rescore, len(queries), chunk, threads)

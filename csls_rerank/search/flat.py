@@ -2,33 +2,46 @@
 
 from __future__ import annotations
 
+from typing import Self
+
 import numpy as np
 
+from ..catalog.catalog import Catalog
+from ..catalog.changes import Change
 from ..exact.nearest import Columns
-from ..exact.results import SearchResult
-from .base import Request, Searcher
+from ..exact.ranking import Found, score
+from ..support.arrays import centre_of
+from .base import Request, Settings, Strategy
 
 
-class FlatSearcher(Searcher):
+class Flat(Strategy):
     name = "exact scan"
-    _columns: Columns
+    least_depth = None
 
-    def refresh(self, first_changed: int) -> None:
-        super().refresh(first_changed)
-        assert self.view is not None
-        error = self.contents.length_error
-        if first_changed:
-            self._columns.update(self.view, first_changed, error)
-        else:
-            self._columns = Columns(self.view, self.settings.query_centre, self.threads, error)
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        super().__init__(catalog, settings)
+        rows, self._first = catalog.engine.rows(), catalog.table.size
+        assert rows is not None
+        centre = None if settings.queries is None else centre_of(settings.queries)
+        self._columns = Columns(rows, centre, settings.threads, catalog.length_error)
 
-    def search(self, queries: np.ndarray, request: Request) -> SearchResult:
-        count = self.count_eligible(request)
-        if count * 8 < self.held:
-            return self.scan(queries, request)
-        scoring = self.scoring
-        plain, penalised = self._columns.nearest(
-            queries, scoring.query_k, min(request.k, count), scoring.penalties,
-            self.eligible(request),
-        )  # fmt: skip
-        return self.score(plain, penalised, request)
+    def following(self, change: Change) -> Self:
+        twin = super().following(change)
+        twin._first = change.first_moved
+        return twin
+
+    def attach(self) -> None:
+        rows = self.catalog.engine.rows()
+        assert rows is not None
+        self._columns.update(rows, self._first, self.catalog.length_error)
+        self._first = len(rows)
+
+    def cost(self, request: Request) -> float:
+        return self.catalog.held * self.catalog.engine.read_cost / 8
+
+    def search(self, queries: np.ndarray, request: Request, raw: np.ndarray) -> Found:
+        scoring, k = request.scoring, min(request.k, request.count)
+        lists = self._columns.nearest(
+            queries, scoring.query_k, k, scoring.penalties, request.eligible
+        )
+        return score(scoring, *lists, request.k, request.reciprocal), False

@@ -1,26 +1,31 @@
-"""The container that an index is saved in: named arrays and JSON. See docs/file-format.md."""
+"""The container that we save in: named arrays and JSON. See docs/file-format.md."""
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
 import secrets
 import shutil
 import struct
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO, TypeGuard
 
 import numpy as np
 import xxhash
 
 MAGIC = b"CSLSIDX\n"
-VERSION = 1
+VERSION = 2
 _PREFIX = struct.Struct("<8sQQQ16s")  # magic, version, directory offset and size, checksum
 _ALIGNMENT = 64
+_READ_BYTES = 1 << 19
 _MAX_DIRECTORY = 1 << 20
+
+File = str | os.PathLike[str] | IO[bytes]
 
 
 class DamagedFileError(ValueError):
@@ -29,7 +34,7 @@ class DamagedFileError(ValueError):
 
 
 class Writer:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file, self._digest = file, xxhash.xxh3_128()
         self._sections: dict[str, Any] = {}
         file.write(bytes(_PREFIX.size))
@@ -70,48 +75,107 @@ def is_ours(path: str | os.PathLike[str]) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
-def map_file(path: str | os.PathLike[str]) -> np.ndarray:
-    with open(os.fspath(path), "rb") as file:
-        empty = not os.fstat(file.fileno()).st_size
-        return np.empty(0, np.uint8) if empty else np.memmap(file, np.uint8, "r")
+def is_path(file: Any) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(file, str | bytes | os.PathLike)
 
 
-def parse(content: np.ndarray, source: object) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The settings, and each section as a view of `content`."""
-    if content[: len(MAGIC)].tobytes() != MAGIC:
-        raise ValueError(f"{source} is not a csls_rerank index file, or its start is damaged")
-    if len(content) < _PREFIX.size:
+def name_of(file: File) -> str:
+    """For messages."""
+    return os.fsdecode(file) if is_path(file) else str(getattr(file, "name", "the stream"))
+
+
+def _as_stream(file: Any, call: str) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, call):
+        raise TypeError(f"expected a path or a file opened in binary mode, got {file!r}")
+    return file
+
+
+@contextmanager
+def writing(file: File) -> Iterator[Writer]:
+    """Nothing reaches a path or a stream until the whole file is written."""
+    if is_path(file):
+        with replacing(file) as partial:
+            yield Writer(partial)
+        return
+    stream = _as_stream(file, "write")
+    with tempfile.SpooledTemporaryFile(1 << 26) as partial:  # the stream may be unable to seek
+        yield Writer(partial)
+        partial.seek(0)
+        shutil.copyfileobj(partial, stream)
+
+
+def read(file: File, mmap: bool = False) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The verified settings, with the format's "version", and the sections.
+
+    Each section is an array of its own, or with `mmap` a view of the file.
+    """
+    if not is_path(file):
+        if mmap:
+            raise ValueError("mmap=True needs a path, not a file object")
+        return _parse(io.BytesIO(_as_stream(file, "read").read()), name_of(file), False)
+    with open(file, "rb") as opened:
+        return _parse(opened, name_of(file), mmap)
+
+
+def _parse(file: Any, source: str, mmap: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    version, offset, size, checksum = _header(file, source)
+    mapped = np.asarray(np.memmap(file, np.uint8, "r")) if mmap else None
+    digest, position, sections = xxhash.xxh3_128(), _PREFIX.size, {}
+
+    def advance(stop: int) -> np.ndarray:
+        nonlocal position
+        if not position <= stop <= offset:
+            raise ValueError("a section does not fit the file")
+        piece = np.zeros(stop - position, np.uint8) if mapped is None else mapped[position:stop]
+        for start in range(0, len(piece), _READ_BYTES):  # hashed while it is in the cache
+            part = piece[start : start + _READ_BYTES].data
+            if mapped is None:
+                file.readinto(part)
+            digest.update(part)
+        position = stop
+        return piece
+
+    file.seek(offset)
+    text = file.read(size)
+    file.seek(position)
+    try:
+        directory = json.loads(text)
+        for name, entry in directory["sections"].items():
+            dtype, shape = np.dtype(entry["dtype"]), entry["shape"]
+            if dtype.kind not in "biuf":
+                raise ValueError("a section does not hold numbers")
+            advance(entry["offset"])
+            piece = advance(position + math.prod(shape) * dtype.itemsize)
+            sections[name] = piece.view(dtype).reshape(shape)
+        advance(offset)
+        settings = directory["settings"] | {"version": version}
+    except (ValueError, TypeError, KeyError, AttributeError, SyntaxError) as error:
+        raise DamagedFileError(source, f"its directory is unreadable ({error})") from None
+    digest.update(text)
+    if digest.digest() != checksum:
+        raise DamagedFileError(source, "its checksum does not match")
+    return settings, sections
+
+
+def _header(file: IO[bytes], source: str) -> tuple[int, int, int, bytes]:
+    prefix, length = file.read(_PREFIX.size), file.seek(0, os.SEEK_END)
+    if not prefix.startswith(MAGIC):
+        raise ValueError(f"{source} is not a csls_rerank file, or its start is damaged")
+    if len(prefix) < _PREFIX.size:
         raise DamagedFileError(source, "it is truncated")
-    _, version, offset, size, checksum = _PREFIX.unpack(content[: _PREFIX.size].tobytes())
+    _, version, offset, size, checksum = _PREFIX.unpack(prefix)
     if version > VERSION:
         raise ValueError(
             f"{source} has format version {version}, newer than the {VERSION} that this release "
             "reads; upgrade csls-rerank"
         )
-    if offset + size != len(content):
+    if offset + size != length:
         raise DamagedFileError(
-            source, f"it is truncated or padded ({len(content)} bytes, expected {offset + size})"
+            source, f"it is truncated or padded ({length} bytes, expected {offset + size})"
         )
     if version < 1 or size > _MAX_DIRECTORY:
         raise DamagedFileError(source, "its header is impossible")
-    if xxhash.xxh3_128_digest(content[_PREFIX.size :].data) != checksum:
-        raise DamagedFileError(source, "its checksum does not match")
-    try:
-        directory = json.loads(content[offset:].tobytes())
-        sections = {
-            name: _view(content[:offset], **entry) for name, entry in directory["sections"].items()
-        }
-        return directory["settings"], sections
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise DamagedFileError(source, f"its directory is unreadable ({error})") from None
-
-
-def _view(content: np.ndarray, offset: int, dtype: str, shape: list[int]) -> np.ndarray:
-    kind = np.dtype(dtype)
-    end = offset + math.prod(shape) * kind.itemsize
-    if kind.kind not in "biuf" or min(offset, *shape) < 0 or end > len(content):
-        raise ValueError("a section does not fit the file")
-    return np.asarray(content[offset:end]).view(kind).reshape(shape)
+    return version, offset, size, checksum
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def test_loading_never_refits(tmp_path, monkeypatch, method, reference):
     index.remove([3])
     index.save(tmp_path / "ünï.csls")
     monkeypatch.delattr(model, "_nearest_means")
-    monkeypatch.delattr("csls_rerank.index.state.calibrate")
+    monkeypatch.delattr("csls_rerank.search.searcher.calibrate")
     loaded = CSLSIndex.load(tmp_path / "ünï.csls")
     assert (loaded.method, loaded.info()) == (method, index.info())
     assert 3 not in loaded.search(STORED[3]).ids
@@ -90,7 +90,7 @@ def test_saving_over_a_mapped_file_destroys_nothing(tmp_path):
     with pytest.raises(FileExistsError):
         index.save(tmp_path / "v.npy")
     index.save(path)
-    loaded = CSLSIndex.load(path)  # its originals are mapped from `path`
+    loaded = CSLSIndex.load(path, mmap=True)  # its originals are mapped from `path`
     loaded.save(path)
     assert_same(loaded, index)
     assert_same(CSLSIndex.load(path), index)
@@ -128,7 +128,7 @@ def test_every_changed_byte_and_every_truncation_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("offset", "value", "message"),
-    [(8, 2, "version 2.*upgrade"), (16, 2**60, "damaged"), (24, 2**63, "damaged")],
+    [(8, 3, "version 3.*upgrade"), (16, 2**60, "damaged"), (24, 2**63, "damaged")],
 )
 def test_a_newer_or_impossible_header(tmp_path, offset, value, message):
     content = bytearray((FIXTURES / "v1-hnsw.csls").read_bytes())
