@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..correction.methods import Method
-from ..correction.reference import repeated_rows
 from ..index.wrapper import CSLSIndex
 from ..inputs import as_count, unit_vectors
+from ..measures.drift import Drift, measure_drift
 from ..measures.reports import Layout, Report
 from ..support.arrays import sample_rows
 from .evaluation import check_index
+from .verdict import SKEW_SAMPLE, Verdict, hub_ratio, judge, popular_share
 
-_SAMPLE = 4000
+_SAMPLE = 16_000  # of each side
 _WORST = 5
-_DRIFT_SAMPLE, _DRIFT_LEAST, _DRIFT_NEIGHBOURS, _SHUFFLES = 500, 10, 5, 499
-_DRIFT_P, _DRIFT_SEPARATION = 0.01, 0.55
+_VERDICT_K = 10
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,6 @@ class Hubness:
     histogram: list[int]  # how many vectors have each k-occurrence, from 0
 
 
-@dataclass(frozen=True)
-class Drift:
-    """In an even mix of live and reference queries, how often neighbours are of one kind."""
-
-    drifted: bool | None  # None with too few distinct queries to tell
-    separation: float | None  # 0.5 if the two are alike, 1 if they are apart
-    p_value: float | None
-
-
 @dataclass(frozen=True, repr=False)
 class Diagnosis(Report):
     method: Method
@@ -55,6 +46,7 @@ class Diagnosis(Report):
     query_anisotropy: float
     centroid_drift: float
     drift: Drift
+    verdict: Verdict
 
     def layout(self) -> Layout:
         measures = {
@@ -75,13 +67,16 @@ class Diagnosis(Report):
         notes = [
             f"Anisotropy: {self.stored_anisotropy:.3f} stored, "
             f"{self.query_anisotropy:.3f} queries. Centroid drift: {self.centroid_drift:.3f}.",
-            _drift_note(self.drift),
         ]
+        if self.drift.drifted is not None:
+            notes.append(
+                f"Separation from the reference: {self.drift.separation:.2f}, "
+                f"p = {self.drift.p_value:.3f}."
+            )
         if self.queries * self.k < self.vectors:
             notes.append("So few queries cannot reach every vector: compare the columns only.")
-        return Layout(
-            f"Hubness of {self.vectors:,} vectors under {self.queries:,} queries", rows, notes
-        )
+        title = f"Hubness of {self.vectors:,} vectors under {self.queries:,} queries"
+        return Layout(title, rows, [*notes, "", "Verdict", *str(self.verdict).splitlines()])
 
     def plot(self, ax: Any = None) -> Any:
         """Draws the k-occurrence distribution before and after, and returns the axes."""
@@ -103,17 +98,8 @@ class Diagnosis(Report):
         return ax
 
 
-def _drift_note(drift: Drift) -> str:
-    if drift.drifted is None:
-        return "Too few distinct queries to tell whether they have drifted from the reference."
-    evidence = f"(separation {drift.separation:.2f}, p = {drift.p_value:.3f})"
-    if drift.drifted:
-        return f"The queries have drifted from the reference {evidence}: refit on recent ones."
-    return f"The queries look like the reference {evidence}."
-
-
 def diagnose(index: CSLSIndex, queries: Any, *, k: int = 10, seed: int = 0) -> Diagnosis:
-    """Hubness by cosine and by the index's method, the geometry behind it, and query drift."""
+    """Hubness by cosine and by the index's method, the geometry behind it, and a verdict."""
     check_index(index)
     units, ids = unit_vectors(queries, "queries", index.d), index.ids
     if not len(units) or not len(ids):
@@ -121,17 +107,35 @@ def diagnose(index: CSLSIndex, queries: Any, *, k: int = 10, seed: int = 0) -> D
             f"{'the index' if len(units) else 'queries'} is empty; nothing to diagnose"
         )
     k = min(as_count(k, "k"), len(ids))
-    before, after = (
-        _hubness(search(units, k).ids, ids) for search in (index.cosine_search, index.search)
-    )
+    before, after = _results(index, units, max(k, _VERDICT_K))
     stored, reference = index.sample(_SAMPLE)
     centres = [side.mean(axis=0, dtype=np.float64) for side in (stored, units)]
     lengths = max(float(np.prod(np.linalg.norm(centres, axis=1))), 1e-30)
-    return Diagnosis(
-        index.method, len(units), len(ids), k, before, after,
-        _anisotropy(stored), _anisotropy(units), float(1 - centres[0] @ centres[1] / lengths),
-        _drift(units, reference, np.random.default_rng(seed)),
+    live = units[sample_rows(len(units), _SAMPLE)]
+    drift = measure_drift(live, reference, np.random.default_rng(seed))
+
+    log = reference[: 0 if index.info()["reference"] == "self" else None]
+    shares = [_popular_share(index, side) for side in (live, log) if len(side)]
+    verdict = judge(
+        index.method, len(log), hub_ratio(before[:, :_VERDICT_K], len(ids)),
+        max((share for share in shares if share is not None), default=None),
+        float((before[:, 0] != after[:, 0]).mean()), drift.drifted,
     )  # fmt: skip
+    return Diagnosis(
+        index.method, len(units), len(ids), k,
+        _hubness(before[:, :k], ids), _hubness(after[:, :k], ids),
+        _anisotropy(stored), _anisotropy(units), float(1 - centres[0] @ centres[1] / lengths),
+        drift, verdict,
+    )  # fmt: skip
+
+
+def _results(index: CSLSIndex, units: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    return index.cosine_search(units, k).ids, index.search(units, k).ids
+
+
+def _popular_share(index: CSLSIndex, units: np.ndarray) -> float | None:
+    before, after = _results(index, units[sample_rows(len(units), SKEW_SAMPLE)], 1)
+    return popular_share(before[:, 0], after[:, 0], len(index))
 
 
 def _hubness(found: np.ndarray, ids: np.ndarray) -> Hubness:
@@ -156,21 +160,3 @@ def _anisotropy(units: np.ndarray) -> float:
     """The mean cosine of distinct pairs."""
     total, n = units.sum(axis=0, dtype=np.float64), len(units)
     return float((total @ total - n) / (n * (n - 1))) if n > 1 else 0.0
-
-
-def _drift(live: np.ndarray, reference: np.ndarray, random: np.random.Generator) -> Drift:
-    """A nearest-neighbour two-sample test, with a p-value from shuffled labels."""
-    live = live[sample_rows(len(live), 8 * _SAMPLE)]
-    live = live[~repeated_rows(live)]  # as in the reference
-    size = min(len(live), len(reference), _DRIFT_SAMPLE)
-    if size < _DRIFT_LEAST:
-        return Drift(None, None, None)
-    mixed = np.vstack([random.choice(side, size, replace=False) for side in (live, reference)])
-    cosines = mixed @ mixed.T
-    np.fill_diagonal(cosines, -np.inf)
-    neighbours = np.argpartition(-cosines, _DRIFT_NEIGHBOURS, axis=1)[:, :_DRIFT_NEIGHBOURS]
-    kinds = np.arange(2 * size) < size
-    labelled = np.vstack([kinds, random.permuted(np.tile(kinds, (_SHUFFLES, 1)), axis=1)])
-    alike = (labelled[:, neighbours] == labelled[:, :, None]).mean(axis=(1, 2))
-    separation, p_value = float(alike[0]), float((alike >= alike[0]).mean())
-    return Drift(p_value <= _DRIFT_P and separation >= _DRIFT_SEPARATION, separation, p_value)

@@ -1,5 +1,3 @@
-"""evaluate, diagnose and tune."""
-
 import json
 
 import numpy as np
@@ -7,7 +5,7 @@ import oracle
 import pytest
 from matplotlib.figure import Figure
 
-from csls_rerank import CSLSIndex, diagnose, evaluate, tune
+from csls_rerank import CSLS, Cosine, CSLSIndex, diagnose, evaluate, tune
 from csls_rerank.measures.reports import Layout
 
 
@@ -20,7 +18,9 @@ def split(real):
 
 def test_diagnose(split):
     stored, queries, reference = split
-    report = diagnose(CSLSIndex.build(stored, reference, ids=2 * np.arange(974)), queries)
+    report = diagnose(
+        CSLSIndex.build(stored, reference, ids=2 * np.arange(974), method=CSLS()), queries
+    )
     for side, scores in (
         (report.before, oracle.cosines(queries, stored)),
         (report.after, oracle.csls(queries, stored, reference)),
@@ -72,3 +72,47 @@ def test_reports_print_and_convert(split):
         assert "cosine" in repr(report)
         assert "<th>cosine</th>" in report._repr_html_()
     assert "<script" not in Layout("<script>", [["<script>"]], ["<script>"]).html()
+
+
+def traffic(random, exponent, stored):
+    """Queries about vectors without hubs, with Zipf demand."""
+    demand = np.arange(1.0, len(stored) + 1) ** -exponent
+    wanted = random.choice(len(stored), 1000, p=demand / demand.sum())
+    return stored[wanted] + random.normal(size=(1000, stored.shape[1]))
+
+
+@pytest.mark.parametrize("options", [{}, {"method": CSLS()}, {"method": Cosine()}], ids=str)
+def test_the_verdict_tells_hubs_from_demand(real, random, options):
+    def verdict(stored, reference, queries):
+        found = diagnose(CSLSIndex.build(stored, reference, **options), queries).verdict
+        return found.hubs, found.skewed, found.drifted
+
+    half, other = np.array_split(random.permutation(1948), 2)
+    hubs, skewed, _ = verdict(real["en"][half], real["hi"][other], real["hi"][half])
+    assert hubs
+    assert not skewed
+    stored = random.normal(size=(1000, 64))
+    for exponent in (0, 1.2):
+        log, live = (traffic(random, exponent, stored) for _ in range(2))
+        assert verdict(stored, log, live) == (False, exponent > 0, False)
+
+
+def test_the_verdict_says_what_to_do(split, real, random):
+    def text(stored, reference, queries, method):
+        return str(diagnose(CSLSIndex.build(stored, reference, method=method), queries))
+
+    stored, queries, reference = split
+    assert "Try RobustCSLS()" in text(stored, reference, queries, Cosine())
+    assert "Keep the correction" in text(stored, reference, queries, CSLS())
+    assert "Refit with recent queries" in text(stored, reference, real["ar"], CSLS())
+    assert 'the reference is "self"' in text(stored, "self", queries, CSLS())
+    stored = random.normal(size=(1000, 64))
+    assert "Switch to RobustCSLS()" in text(stored, *[traffic(random, 1.2, stored)] * 2, CSLS())
+    assert "cosine is likely as good" in text(stored, *[traffic(random, 0, stored)] * 2, Cosine())
+
+
+@pytest.mark.parametrize("vectors", [1, 3, 974])
+def test_too_little_data_gives_no_finding(split, vectors):
+    stored, queries, _ = split
+    verdict = diagnose(CSLSIndex.build(stored[:vectors], queries[50:70]), queries[:1]).verdict
+    assert (verdict.hubs, verdict.skewed, verdict.drifted) == (None, None, None)
