@@ -9,15 +9,17 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from ..inputs import as_matrix, check_shape, load_matrix, unit_vectors
+from ..inputs import as_matrix, check_shape, load_matrix
 from ..support.mapped import mapped_file
-from .blocks import Block, Blocks, Result, Source, array_source
+from .blocks import Block, Blocks, Result, Source, Span, array_source
 from .reference import Reference
 
 try:
@@ -36,30 +38,73 @@ def cluster_blocks(vectors: Any, client: Any, progress: bool | None) -> Blocks:
     if isinstance(vectors, dask.array.Array):
         return _ArrayBlocks(vectors, client, progress)
     if isinstance(vectors, str | os.PathLike):
-        opener = partial(load_matrix, os.path.abspath(vectors))
-        shape = client.submit(_shape, opener, pure=False).result()
+        source = _path_source(os.path.abspath(vectors), client)
     elif (whole := mapped_file(vectors)) is not None and _is_whole_file(vectors, whole):
-        opener = partial(np.memmap, whole.filename, whole.dtype, "r", whole.offset, whole.shape)
-        shape = as_matrix(whole, "vectors").shape
+        source = _map_source(whole, client)
+    elif isinstance(vectors, Source):
+        source = vectors
     else:
-        if not isinstance(vectors, Source):
-            vectors = array_source(as_matrix(vectors, "vectors"))
-        return ClusterBlocks(vectors, client, progress)
-    source = Source(lambda *rows: client.submit(_read_file, opener, *rows, pure=False), shape)
+        source = array_source(as_matrix(vectors, "vectors"))
     return ClusterBlocks(source, client, progress)
+
+
+def _path_source(path: str, client: Any) -> Source:
+    """The client need not see the file. Workers refuse it once it has been replaced."""
+    stamp = client.submit(_stamp, path, pure=False).result()
+    shape = client.submit(_shape, path, pure=False).result()
+    return Source(lambda *rows: client.submit(_read_path, path, stamp, *rows, pure=False), shape)
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+def _shape(path: str) -> tuple[int, ...]:
+    return load_matrix(path).shape
+
+
+def _read_path(path: str, stamp: tuple[int, int], start: int, stop: int) -> np.ndarray:
+    rows = np.array(load_matrix(path)[start:stop])
+    if _stamp(path) != stamp:
+        raise ValueError(f"{path} changed during the fit, or differs between the workers")
+    return rows
+
+
+def _map_source(whole: np.memmap, client: Any) -> Source:
+    """A map outlives its file's name, so the rows that a worker finds there must prove equal."""
+    local = array_source(as_matrix(whole, "vectors"))
+    opener = partial(np.memmap, whole.filename, whole.dtype, "r", whole.offset, whole.shape)
+
+    @cache
+    def digest(start: int, stop: int) -> bytes:
+        return _digest(local.read(start, stop))
+
+    def read(*rows: int) -> Any:
+        return client.submit(_read_map, opener, digest(*rows), *rows, pure=False)
+
+    return Source(read, local.shape)
+
+
+def _digest(rows: np.ndarray) -> bytes:
+    return xxhash.xxh3_128_digest(rows.view(np.uint8).data)
+
+
+def _read_map(opener: partial[np.memmap], digest: bytes, start: int, stop: int) -> np.ndarray:
+    with suppress(OSError, ValueError):  # gone, or now too short
+        rows = np.array(opener()[start:stop])
+        if _digest(rows) == digest:
+            return rows
+    raise ValueError(
+        f"the workers do not find your memory map's rows in {opener.args[0]}: it was replaced, "
+        "or they cannot see it. Map it again, or pass np.array(vectors)"
+    )
 
 
 def _is_whole_file(view: np.ndarray, whole: np.memmap) -> bool:
     same = view.__array_interface__ == whole.__array_interface__
-    return same and view.ndim == 2 and view.flags.c_contiguous and whole.mode != "c"
-
-
-def _shape(opener: Callable[[], np.ndarray]) -> tuple[int, ...]:
-    return opener().shape
-
-
-def _read_file(opener: Callable[[], np.ndarray], start: int, stop: int) -> np.ndarray:
-    return np.array(opener()[start:stop])
+    named = whole.filename is not None
+    return same and view.ndim == 2 and view.flags.c_contiguous and whole.mode != "c" and named
 
 
 def _join(is_self: bool, *pieces: np.ndarray) -> Reference:
@@ -67,11 +112,11 @@ def _join(is_self: bool, *pieces: np.ndarray) -> Reference:
 
 
 def _run(
-    task: Callable[..., Result], rows: Any, start: int, reference: Reference, *rest: Any
+    task: Callable[..., Result], rows: Any, span: Span, reference: Reference, *rest: Any
 ) -> Result:
     d = reference.vectors.shape[1]
     # One thread a task: the cluster's own threads and processes supply the parallelism.
-    return task(Block(unit_vectors(rows, "vectors", d, start), start, reference, 1), *rest)
+    return task(Block(span.units(rows, "vectors", d), span.places.start, reference, 1), *rest)
 
 
 class ClusterBlocks(Blocks):
@@ -87,8 +132,8 @@ class ClusterBlocks(Blocks):
         size = max(_SENT_VALUES // self.d, 1)
         if reference is None:
             pieces = [
-                self._submit(unit_vectors, self.source.read(start, stop), "vectors", self.d, start)
-                for start, stop in self._ranges(size)
+                self._submit(span.units, self.source.read(*span[:2]), "vectors", self.d)
+                for span in self._spans(size)
             ]
         else:
             starts = range(0, len(reference.vectors), size)
@@ -100,16 +145,16 @@ class ClusterBlocks(Blocks):
         return min(super()._block_size(row_bytes), max(_SENT_VALUES // self.d, 1), share)
 
     def _results(
-        self, task: Callable[..., Result], ranges: list[tuple[int, int]], arguments: tuple[Any, ...]
+        self, task: Callable[..., Result], spans: list[Span], arguments: tuple[Any, ...]
     ) -> Iterator[Result]:
         shared = [
             self._submit(np.asarray, a) if isinstance(a, np.ndarray) else a for a in arguments
         ]
         running: deque[Any] = deque()
         try:
-            for start, stop in ranges:
-                rows = self.source.read(start, stop)
-                running.append(self._submit(_run, task, rows, start, self._placed, *shared))
+            for span in spans:
+                rows = self.source.read(*span[:2])
+                running.append(self._submit(_run, task, rows, span, self._placed, *shared))
                 if len(running) > 8 * self._slots:
                     yield running.popleft().result()
             while running:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs import as_matrix, as_threads, check_shape, load_matrix
+from ..support.arrays import NO_FLOATS
 from .blocks import Blocks, Running, Source, array_source
 from .csls import CSLS
 from .methods import as_method
@@ -63,6 +64,7 @@ def compute_penalties(
 
     `vectors` is an array, a memory map, a Dask array or the path of a .npy file, and streams.
     `reference` is a sample of queries, or "self". With `client`, a Dask cluster does the work.
+    A zero vector gets a penalty that sinks it below all others.
     """
     if as_method(method).maps:
         raise ValueError(
@@ -70,8 +72,10 @@ def compute_penalties(
             "Correction.fit(vectors, reference), and its penalties() and queries()"
         )
     queries = as_reference(reference, None)
-    blocks = open_blocks(vectors, Running(threads, progress, client))
-    check_evidence(method, blocks, Evidence(np.empty(0, np.int64), queries))
-    if not blocks.count:
-        return np.empty(0, np.float32)
-    return method.penalties(blocks.against(queries))
+
+    def measure(blocks: Blocks) -> np.ndarray:
+        check_evidence(method, blocks, Evidence(np.empty(0, np.int64), queries))
+        found = method.penalties(blocks.against(queries)) if blocks.count else NO_FLOATS.copy()
+        return blocks.with_blanks(found)
+
+    return open_blocks(vectors, Running(threads, progress, client)).skipping_blanks(measure)

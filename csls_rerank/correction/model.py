@@ -141,7 +141,7 @@ class Model:
         return Measured(np.zeros(blocks.count, np.float32), np.full(blocks.count, -1, np.float32))
 
     def sections(self) -> Sections:
-        """The settings "method", "dimensions", "typical_penalty" and "total" are taken."""
+        """The names "method", "dimensions", "typical_penalty" and "total" are taken."""
         return {}, {} if self.reference is None else {"reference": self.reference.vectors}
 
 

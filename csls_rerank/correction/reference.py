@@ -10,7 +10,7 @@ import numpy as np
 
 from ..exact.nearest import WORTH_CODING, Columns
 from ..inputs import unit_vectors
-from ..kernels.repeats import CELL_SPACING, SAME_DISTANCE_SQUARED, mark_repeats, project
+from ..kernels.repeats import AXES, SAME_DISTANCE_SQUARED, Tree, mark_repeats, project
 from ..support.arrays import block_ranges, centre_of
 
 
@@ -58,39 +58,46 @@ def is_self(reference: Any) -> bool:
 
 
 def as_reference(queries: Any, d: int | None) -> Reference | None:
-    """The distinct rows, or None for "self"."""
+    """The distinct non-zero rows, or None for "self"."""
     if is_self(queries):
         return None
-    units = unit_vectors(queries, "reference", d)
-    if not len(units):
-        raise ValueError("reference is empty; pass a sample of your queries, or 'self'")
-    kept = np.flatnonzero(~repeated_rows(units))
+    units = unit_vectors(queries, "reference", d, blanks=True)
+    if not units.any():
+        raise ValueError("reference is empty or all zeros; pass a sample of queries, or 'self'")
+    return Reference(keep_distinct(units)[0])
+
+
+def zero_rows(units: np.ndarray) -> np.ndarray:
+    suspects = np.flatnonzero(units[:, :1] == 0)  # spares dense rows a second reading
+    return suspects[~units[suspects].any(axis=1)]
+
+
+def keep_distinct(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct non-zero rows, moved up within `units`, and their former row numbers."""
+    dropped = repeated_rows(units)
+    dropped[zero_rows(units)] = True
+    kept = np.flatnonzero(~dropped)
     if len(kept) < len(units):
         for start, stop in block_ranges(len(kept), units.shape[1]):
             units[start:stop] = units[kept[start:stop]]
         units.resize((len(kept), units.shape[1]), refcheck=False)
-    return Reference(units)
+    return units, kept
 
 
 def repeated_rows(units: np.ndarray) -> np.ndarray:
     """Marks each row whose cosine to an earlier, unmarked row is above 0.99999.
 
-    Such rows are close on any projection, so only neighbours on a grid are compared. On a
-    random direction the gap is about distance / sqrt(d), and `reach` allows 6.5 times that.
+    Such rows are close on any projection: on a random direction the gap is about
+    distance / sqrt(d), and `reach` allows 6.5 times that. Among hundreds of rows that are all
+    nearly repeats, only the closest copies are sure to be found.
     """
     count, d = units.shape
-    directions = unit_vectors(np.random.default_rng(0).standard_normal((8, d)), "directions")
-    projections = np.empty((count, len(directions)), np.float32)
-    project(units, directions, projections)
-    reach = math.sqrt(SAME_DISTANCE_SQUARED) * min(1, 6.5 / math.sqrt(d)) + 1e-6
-    keys = np.floor(projections[:, 0] / np.float64(reach)) * CELL_SPACING + projections[:, 1]
-    order = np.argsort(keys)
-    places = np.empty(count, np.int64)
-    places[order] = np.arange(count)
-    keys = keys[order]
-    starts = [np.searchsorted(keys, keys + cell * CELL_SPACING - reach) for cell in (-1, 0, 1)]
     repeated = np.zeros(count, bool)
-    mark_repeats(
-        units, order, places, keys, projections[order], np.concatenate(starts), reach, repeated
-    )
+    if not count:
+        return repeated
+    directions = unit_vectors(np.random.default_rng(0).standard_normal((AXES, d)), "directions")
+    points = np.empty((count, AXES), np.float32)
+    project(units, directions, points)
+    reach = math.sqrt(SAME_DISTANCE_SQUARED) * min(1, 6.5 / math.sqrt(d)) + 1e-6
+    mark_repeats(units, Tree.empty(points), reach, repeated)
     return repeated

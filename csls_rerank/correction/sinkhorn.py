@@ -8,6 +8,7 @@ when a pass finds the shares balanced, the dense problem is solved.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,12 +25,13 @@ _LARGE_SHARE = 1 / 3000
 # The rank-one term spreads what is really local, so the model's step falls a little short.
 _OVERSHOOT = 1.2
 _EXACT_PAIRS = 1 << 25  # up to here passes are cheap: use float32, and converge further
-_TIGHT, _LOOSE = 0.001, 0.1
-_MAX_PASSES = 40
+_TIGHT, _LOOSE = 0.0003, 0.01
+_MAX_PASSES = 100
+_STALLED = 0.25  # a pass that changes the imbalance by less has stalled
 _MAX_STEPS = 3000
 _MAX_SCALING = 1e100
 _TRIED_TEMPERATURES, _TRIED_WEIGHTS = (0.5, 0.3), (0.5, 0.9, 1.0)
-_TRIAL_TOLERANCE = 0.25  # enough to compare settings, in about two passes each
+_TRIAL_TOLERANCE = 0.1  # enough to compare settings, in about two passes each
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,16 @@ class Potentials(NamedTuple):
     reference: np.ndarray
 
 
+class Balanced(NamedTuple):
+    stored: np.ndarray
+    reference: np.ndarray
+    excess: np.ndarray  # of each reference row over its due, as the pass found it
+
+    @property
+    def imbalance(self) -> float:
+        return float(np.abs(self.excess).mean())
+
+
 def softmax_pass(
     blocks: Blocks, offsets: np.ndarray, temperature: float, centre: np.ndarray | None
 ) -> Shares:
@@ -93,8 +105,7 @@ def solve(
     start: np.ndarray | None = None,
     tolerance: float | None = None,
 ) -> Potentials:
-    """`start` is a guess at the reference's side. `tolerance` bounds the imbalance that the last
-    pass finds; the steps after it reduce that several times more."""
+    """`start` is a guess at the reference's side. `tolerance` is the mean imbalance to aim for."""
     if tolerance is None:
         large = blocks.count * blocks.reference_rows > _EXACT_PAIRS
         tolerance = _LOOSE if large else _TIGHT
@@ -102,24 +113,52 @@ def solve(
     offsets = np.zeros(blocks.reference_rows, np.float32) if start is None else start
     # Cold problems converge only from the solution of a warmer one.
     current = max(temperature, _TEMPERATURE * scale.spread / 2)
+    best = last = None
+    stalled = False
     for _ in range(_MAX_PASSES):
-        shares = softmax_pass(blocks, offsets, current, centre)
-        imbalance, stored, balanced = balance(shares, offsets, current, tolerance / 100)
-        del shares
-        if current == temperature and imbalance < tolerance:
+        found = balance(softmax_pass(blocks, offsets, current, centre), offsets, current, tolerance)
+        offsets = offsets + np.float32(_OVERSHOOT) * (found.reference - offsets)
+        if current > temperature:
+            best = found
+            current = max(temperature, current / 2) if found.imbalance < 1 else current
+            continue
+        # The steps after a pass gain about as much as those before it did.
+        rate = np.clip(found.imbalance / best.imbalance, 0.25, 1) if best and last else 1
+        if not (best and last) or found.imbalance < best.imbalance:
+            best = found
+        if found.imbalance * rate < tolerance:
             break
-        offsets = offsets + np.float32(_OVERSHOOT) * (balanced - offsets)
-        if imbalance < 1:
-            current = max(temperature, current / 2)
+        if last and (stalled := stalled or abs(found.imbalance / last.imbalance - 1) < _STALLED):
+            offsets = _extrapolate(last, found)
+        last = found
+    else:
+        if not (best and last) or best.imbalance > max(tolerance, _LOOSE):
+            warnings.warn(
+                f"Sinkhorn did not converge in {_MAX_PASSES} passes, so some vectors draw over "
+                f"their share; pass a temperature above {temperature:.2g}, or use another method",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+    assert best
     # A constant can move between the sides; split it evenly, as CSLS does.
-    shift = (stored.mean() - balanced.mean()) / 2
-    return Potentials(stored - shift, balanced + shift)
+    shift = (best.stored.mean() - best.reference.mean()) / 2
+    return Potentials(best.stored - shift, best.reference + shift)
 
 
-def balance(
-    shares: Shares, offsets: np.ndarray, temperature: float, tolerance: float
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The columns' mean relative imbalance as found, and both sides' balanced potentials."""
+def _extrapolate(last: Balanced, found: Balanced) -> np.ndarray:
+    """Goes on along the last move, as far as the slopes at its two ends suggest.
+
+    The rank-one term lets shares flow between topics that are really far apart. So the model
+    moves a whole topic by a tiny step where it needs a long way.
+    """
+    move = found.reference - last.reference
+    before, now = last.excess @ move, found.excess @ move
+    stride = now / max(before - now, now / 2) if now > 0 else 0
+    return found.reference + np.float32(stride) * move
+
+
+def balance(shares: Shares, offsets: np.ndarray, temperature: float, tolerance: float) -> Balanced:
+    """Solves the model of one pass."""
     rows, columns = len(shares.levels), len(offsets)
     target = rows / columns
     inverse_totals = np.empty(rows)  # of each row's listed shares, plus 1
@@ -139,13 +178,15 @@ def balance(
         )
         totals += column_rests * (row_rests * row_scales).sum()
         ratios = totals * column_scales / target
+        if not step:
+            excess = ratios - ratios.mean()
         imbalances.append(float(np.abs(ratios - 1).mean()))
         # Far from the solution the model is rough, and not worth solving closely.
-        if imbalances[-1] < max(tolerance, imbalances[0] / 100) or step == _MAX_STEPS - 1:
+        if imbalances[-1] < max(tolerance / 10, imbalances[0] / 100) or step == _MAX_STEPS - 1:
             break
         # Near balance, overshooting each correction converges several times sooner.
         column_scales /= ratios * np.clip(ratios, 0.7, 1.4) ** 0.8
         np.clip(column_scales, 1 / _MAX_SCALING, _MAX_SCALING, out=column_scales)
     stored = shares.levels - temperature * np.log(row_scales)
     reference = offsets - temperature * np.log(column_scales)
-    return imbalances[0], stored.astype(np.float32), reference.astype(np.float32)
+    return Balanced(stored.astype(np.float32), reference.astype(np.float32), excess)

@@ -1,12 +1,48 @@
-"""Finding repeated unit vectors without comparing every pair."""
+"""Finding repeated unit vectors without comparing every pair.
+
+The rows that are kept form a k-d tree on a few random projections. Each node halves its cell,
+wherever its own row lies, so no order of the rows can make the tree deep.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from .compiling import Doubles, FlagsOut, Ints, Matrix, MatrixOut, kernel, vector_step
+from .compiling import (
+    FlagsOut,
+    FloatsOut,
+    IntMatrixOut,
+    Matrix,
+    MatrixOut,
+    kernel,
+    step,
+    vector_step,
+)
 from .simd import dot_and_square
 
 SAME_DISTANCE_SQUARED = 2e-5  # cosine above 0.99999
-CELL_SPACING = 4.0  # more than any projection spans, so cells do not overlap in the sort key
+AXES = 8
+_MAX_DEPTH = 24 * AXES  # where float32 can halve a cell no more
+_MAX_VISITS = 256  # more than the depth, so a search with no reach always ends
+_NEW, _REPEAT, _CROWDED = 0, 1, 2
+
+
+class Tree(NamedTuple):
+    """Row 0 is the root."""
+
+    points: MatrixOut  # each row's projections
+    children: IntMatrixOut  # each row's lower and upper child, or 0
+    splits: FloatsOut  # on axis depth % AXES
+    bounds: MatrixOut  # of the root's cell: the low corner, then the high one
+    cell: MatrixOut  # scratch, of the same shape
+    waiting: IntMatrixOut  # scratch: nodes to visit, and their depths
+
+    @staticmethod
+    def empty(points: np.ndarray) -> "Tree":
+        bounds = np.stack([points.min(axis=0), points.max(axis=0)])
+        children, splits = np.zeros((len(points), 2), np.int64), np.empty(len(points), np.float32)
+        waiting = np.empty((_MAX_VISITS + 2, 2), np.int64)
+        return Tree(points, children, splits, bounds, bounds.copy(), waiting)
 
 
 @kernel
@@ -25,35 +61,58 @@ def _distance_squared(a: np.ndarray, b: np.ndarray) -> np.float32:
     return total
 
 
-@kernel
-def mark_repeats(
-    units: Matrix,
-    order: Ints,
-    places: Ints,
-    keys: Doubles,
-    projections: Matrix,
-    window_starts: Ints,
-    reach: float,
-    repeated: FlagsOut,
-) -> None:
-    """Each row that is kept, in order, marks its later repeats.
+@step
+def _look_up(units: np.ndarray, tree: Tree, row: int, reach: np.float32) -> int:
+    """Compares the row with the kept rows that lie within `reach` on every axis."""
+    points, waiting, count = tree.points, tree.waiting, 1
+    waiting[0, 0] = waiting[0, 1] = 0
+    for _ in range(_MAX_VISITS):
+        count -= 1
+        node, depth = waiting[count, 0], waiting[count, 1]
+        near = True
+        for axis in range(AXES):
+            near &= abs(points[node, axis] - points[row, axis]) <= reach
+        if near and _distance_squared(units[row], units[node]) < SAME_DISTANCE_SQUARED:
+            return _REPEAT
+        gap = points[row, depth % AXES] - tree.splits[node]
+        for side in range(2):
+            if tree.children[node, side] and (gap >= -reach if side else gap < reach):
+                waiting[count, 0], waiting[count, 1] = tree.children[node, side], depth + 1
+                count += 1
+        if not count:
+            return _NEW
+    return _CROWDED
 
-    `keys`, `projections` and `window_starts` (three a row) are sorted by cell, as `order`
-    lists the rows; `places` is its inverse. Repeats lie within `reach` on every projection.
+
+@step
+def _insert(tree: Tree, row: int) -> None:
+    cell, node = tree.cell, 0
+    for axis in range(AXES):
+        cell[0, axis], cell[1, axis] = tree.bounds[0, axis], tree.bounds[1, axis]
+    for depth in range(_MAX_DEPTH):
+        axis = depth % AXES
+        if node == row:
+            tree.splits[row] = (cell[0, axis] + cell[1, axis]) / 2
+            return
+        side = int(tree.points[row, axis] >= tree.splits[node])
+        cell[1 - side, axis] = tree.splits[node]
+        if not tree.children[node, side] and depth < _MAX_DEPTH - 1:
+            tree.children[node, side] = row
+        node = tree.children[node, side]
+
+
+@kernel
+def mark_repeats(units: Matrix, tree: Tree, reach: float, repeated: FlagsOut) -> None:
+    """Marks the rows that repeat an earlier, unmarked one.
+
+    In a crowd the reach shrinks until few rows lie within it, which bounds the work a row.
     """
-    count = len(units)
-    for row in range(count):
-        if repeated[row]:
-            continue
-        place = places[row]
-        for cell in range(3):
-            other = window_starts[cell * count + place]
-            end = keys[place] + (cell - 1) * CELL_SPACING + reach
-            while other < count and keys[other] <= end:
-                near = order[other] > row
-                for axis in range(projections.shape[1]):
-                    near &= abs(projections[other, axis] - projections[place, axis]) <= reach
-                if near:
-                    distance = _distance_squared(units[row], units[order[other]])
-                    repeated[order[other]] |= distance < SAME_DISTANCE_SQUARED
-                other += 1
+    _insert(tree, 0)
+    for row in range(1, len(units)):
+        found, within = _CROWDED, reach
+        while found == _CROWDED:
+            found = _look_up(units, tree, row, within)
+            within *= np.float32(0.25)
+        repeated[row] = found == _REPEAT
+        if found == _NEW:
+            _insert(tree, row)

@@ -5,10 +5,20 @@ import dask.array
 import numpy as np
 import oracle
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Future, LocalCluster
 from engines import clustered, faiss_index
 
-from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn, compute_penalties
+from csls_rerank import (
+    CSLS,
+    Correction,
+    Cosine,
+    CSLSIndex,
+    InvertedSoftmax,
+    Sinkhorn,
+    compute_penalties,
+)
+from csls_rerank.correction.blocks import Running
+from csls_rerank.correction.fitting import open_blocks
 
 STORED, REFERENCE = clustered(3000, 1), clustered(500, 2, shift=1)
 EXPECTED = oracle.csls_penalties(STORED, REFERENCE)
@@ -40,9 +50,9 @@ def test_a_file_is_read_by_the_workers_alone(client, tmp_path, monkeypatch):
     np.testing.assert_allclose(
         compute_penalties(mapped[5:], REFERENCE, client=client), EXPECTED[5:], atol=1e-5
     )
-    monkeypatch.delattr("csls_rerank.correction.cluster.array_source")
     monkeypatch.delattr("numpy.lib.format.open_memmap")
     for vectors in (tmp_path / "v.npy", mapped):
+        assert isinstance(open_blocks(vectors, Running(client=client)).source.read(0, 1), Future)
         np.testing.assert_allclose(
             compute_penalties(vectors, REFERENCE, client=client), EXPECTED, atol=1e-5
         )
@@ -77,3 +87,41 @@ def test_a_worker_killed_mid_run(client, tmp_path):
         compute_penalties(vectors, REFERENCE, client=client), EXPECTED, atol=1e-5
     )
     assert marker.exists()
+
+
+def test_zero_vectors_are_skipped_on_the_cluster(client):
+    stored = np.insert(STORED[:600], [0, *[300] * 200], 0, axis=0)
+    found = compute_penalties(dask.array.from_array(stored, chunks=100), "self", client=client)
+    expected = oracle.csls_penalties(STORED[:600], "self")
+    np.testing.assert_allclose(found[stored.any(axis=1)], expected, atol=1e-5)
+    assert (found[~stored.any(axis=1)] > 100).all()
+
+
+def test_the_default_correction_equals_the_local_one(client):
+    stored, ids = STORED[:1200], np.arange(1200)
+    vectors = dask.array.from_array(stored, chunks=500)
+    found = Correction.fit(vectors, REFERENCE, client=client).penalties(vectors, ids, client=client)
+    expected = Correction.fit(stored, REFERENCE).penalties(stored, ids)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("other", ["one value differs", "shorter", "gone"])
+def test_a_map_whose_file_was_replaced_is_refused(client, tmp_path, other):
+    np.save(tmp_path / "v.npy", STORED)
+    mapped, changed = np.load(tmp_path / "v.npy", mmap_mode="r"), STORED.copy()
+    changed[1234, 5] += 1
+    (tmp_path / "v.npy").unlink()
+    if other != "gone":
+        np.save(tmp_path / "v.npy", STORED[:9] if other == "shorter" else changed)
+    with pytest.raises(ValueError, match="was replaced"):
+        compute_penalties(mapped, REFERENCE, client=client)
+
+
+def test_a_path_that_is_replaced_between_passes_is_refused(client, tmp_path):
+    np.save(tmp_path / "v.npy", STORED)
+    os.utime(tmp_path / "v.npy", (0, 0))
+    blocks = open_blocks(tmp_path / "v.npy", Running(client=client))
+    blocks.check()
+    np.save(tmp_path / "v.npy", STORED[::-1])
+    with pytest.raises(ValueError, match="changed during the fit"):
+        blocks.check()

@@ -56,6 +56,32 @@ def test_sinkhorn_recall_as_on_large_inputs(real, path, monkeypatch, source, tem
     assert abs(recall_at_1(matrix, found) - recall_at_1(matrix, expected)) <= 0.0051
 
 
+@pytest.mark.parametrize(
+    ("topics", "rows", "temperature", "large"),
+    [(2, 800, 0.05, False), (3, 1200, 0.01, False), (2, 800, 0.05, True)],
+)
+def test_sinkhorn_balances_separate_topics(random, monkeypatch, topics, rows, temperature, large):
+    """The sides favour different topics, so some shares must cross a wide gap."""
+    if large:
+        monkeypatch.setattr(sinkhorn, "_EXACT_PAIRS", 0)
+    stored, reference = (
+        np.eye(64)[np.arange(rows) % topics * (np.arange(rows) >= extra)]
+        + 0.04 * random.standard_normal((rows, 64))
+        for extra in (0, 60)
+    )
+    penalties = compute_penalties(stored, reference, Sinkhorn(temperature))
+    shares = np.exp((oracle.cosines(reference, stored) - penalties / 2) / temperature)
+    drawn = (shares / shares.sum(axis=1, keepdims=True)).sum(axis=0)
+    assert np.abs(drawn - 1).mean() < (0.02 if large else 0.003)
+
+
+@pytest.mark.parametrize("temperature", [0.02, 1e-4])
+def test_sinkhorn_says_when_it_stops_unbalanced(real, monkeypatch, temperature):
+    monkeypatch.setattr(sinkhorn, "_MAX_PASSES", 2)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        compute_penalties(real["en"][:500], real["hi"][:500], Sinkhorn(temperature))
+
+
 def test_sinkhorn_is_stable_when_very_cold(real):
     stored, queries = real["en"][:500], real["hi"][:500]
     matrix, found = (
