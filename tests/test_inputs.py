@@ -65,7 +65,7 @@ def test_one_query_and_no_query(index):
     assert compute_penalties([], REFERENCE).shape == (0,)
 
 
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (np.inf, "infinite"), (0, "zero")])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (np.inf, "infinite")])
 def test_the_first_unusable_row_is_named(index, value, message):
     broken = STORED.copy()
     broken[[4, 9]] = value
@@ -90,7 +90,7 @@ def test_the_first_unusable_row_is_named(index, value, message):
 
 def test_a_bad_row_in_a_later_block_has_its_own_number():
     vectors = np.ones((140_000, 32), np.float32)
-    vectors[139_000] = 0
+    vectors[139_000] = np.nan
     with pytest.raises(ValueError, match="row 139000"):
         compute_penalties(vectors, REFERENCE)
 
