@@ -20,7 +20,7 @@ _BATCH_TOKENS = 1024
 
 
 @lru_cache(maxsize=1)
-def load_model(name: str, bfloat16: bool = False) -> Any:
+def load_model(name: str, bfloat16: bool = False, max_tokens: int = MAX_TOKENS) -> Any:
     """A plain transformer, such as multilingual BERT, is mean pooled."""
     try:
         import torch
@@ -29,7 +29,7 @@ def load_model(name: str, bfloat16: bool = False) -> Any:
         raise ImportError('encoding text needs: pip install ".[encode]"') from error
 
     model = SentenceTransformer(name)
-    model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
+    model.max_seq_length = min(model.max_seq_length or max_tokens, max_tokens)
     return model.to(torch.bfloat16) if bfloat16 else model
 
 
@@ -41,22 +41,24 @@ def _encode_distinct(texts: list[str], model: Any) -> dict[str, np.ndarray]:
         groups[len(ids)].append(text)
     encoded: dict[str, np.ndarray] = {}
     for length, group in groups.items():
-        rows = model.encode(group, batch_size=_BATCH_TOKENS // length, convert_to_tensor=True)
+        batch = max(_BATCH_TOKENS // length, 1)
+        rows = model.encode(group, batch_size=batch, convert_to_tensor=True)
         encoded.update(zip(group, rows.float().cpu().numpy(), strict=True))
     return encoded
 
 
 def encode(
-    texts: Sequence[str], model: str, cache: Path = DEFAULT_CACHE, bfloat16: bool = False
-) -> np.ndarray:
-    """One float32 unit vector per text. The cache is keyed by model, precision and texts."""
+    texts: Sequence[str], model: str, cache: Path = DEFAULT_CACHE, bfloat16: bool = False,
+    max_tokens: int = MAX_TOKENS,
+) -> np.ndarray:  # fmt: skip
+    """One float32 unit vector per text. The cache is keyed by all that decides the vectors."""
     key = hashlib.sha256(json.dumps([model, bfloat16, list(texts)]).encode()).hexdigest()
-    path = cache / f"{Path(model).name}-{key[:20]}.npy"
+    path = cache / f"{Path(model).name}-{key[:20]}-{max_tokens}.npy"
     if path.exists():
         return np.load(path)
 
     # Equal texts must get equal vectors, whatever they are batched with.
-    encoded = _encode_distinct(list(dict.fromkeys(texts)), load_model(model, bfloat16))
+    encoded = _encode_distinct(list(dict.fromkeys(texts)), load_model(model, bfloat16, max_tokens))
     vectors = np.stack([encoded[text] for text in texts])
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 

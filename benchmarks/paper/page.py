@@ -3,52 +3,31 @@
 from __future__ import annotations
 
 import argparse
-import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from string import Template
-from typing import Any
 
 import pandas as pd
 
 from benchmarks.paper import plots, results
 from benchmarks.paper.claims import CLAIMS
 from benchmarks.paper.study import OTHER_QUERIES, TEST_QUERIES, Tables
+from benchmarks.tables import Markdown, escape, markdown
 
 Studies = dict[str, Tables]
 
 TEMPLATE = Path(__file__).with_name("page.template")
 NOT_MEASURED = "not measured"
 LIBRARY_METHODS = ["csls", "inverted_softmax", "nnn", "sinkhorn"]  # nnn is CSLS with a weight
-MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-class Markdown(str):
-    """Text that is already marked up, and so is not escaped."""
-
-
-def escape(text: str) -> str:
-    return MARKUP.sub(lambda mark: "\\" + mark.group(), " ".join(text.split()))
-
-
-def cell(value: Any) -> str:
-    if isinstance(value, Markdown):
-        return value
-    if pd.isna(value):
-        return "-"
-    return f"{value:.3f}" if isinstance(value, float) else escape(str(value))
-
-
-def markdown(table: pd.DataFrame) -> str:
-    def line(cells: Iterable[Any]) -> str:
-        return "| " + " | ".join(map(cell, cells)) + " |"
-
+def frame(table: pd.DataFrame) -> str:
     if "model" in table:
         table = table.assign(model=table["model"].map(plots.short))
-    header = [name.replace("_", " ") for name in table.columns]
-    return "\n".join(map(line, [header, ["---"] * len(header), *table.itertuples(index=False)]))
+    header = (name.replace("_", " ") for name in table.columns)
+    return markdown(header, table.itertuples(index=False))
 
 
 def stacked(studies: Studies, name: str, shape: Callable[[pd.DataFrame], pd.DataFrame]) -> str:
@@ -56,7 +35,7 @@ def stacked(studies: Studies, name: str, shape: Callable[[pd.DataFrame], pd.Data
     parts = {study: shape(tables[name]) for study, tables in studies.items() if name in tables}
     if not parts:
         return f"{NOT_MEASURED.capitalize()}."
-    return markdown(pd.concat(parts, names=["corpus"]).reset_index(level="corpus"))
+    return frame(pd.concat(parts, names=["corpus"]).reset_index(level="corpus"))
 
 
 def claim_table(studies: Studies) -> str:
@@ -71,7 +50,7 @@ def claim_table(studies: Studies) -> str:
                 else NOT_MEASURED
             )
         rows.append(row)
-    return markdown(pd.DataFrame(rows))
+    return frame(pd.DataFrame(rows))
 
 
 def summary(name: str, tables: Tables) -> str:

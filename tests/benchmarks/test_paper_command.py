@@ -10,6 +10,7 @@ from benchmarks import encoding
 from benchmarks.paper import claims, comparison, page, plots, results
 from benchmarks.paper.__main__ import main
 from benchmarks.paper.inputs import draw_rows
+from benchmarks.tables import escape
 from csls_rerank.demo import load_vectors
 
 ROOT = Path(__file__).parents[2]
@@ -139,7 +140,7 @@ def test_the_page_of_a_partial_study(output):
 
 
 def test_names_stay_text_on_the_page():
-    assert page.cell("<b>|*a*_\n[x](y) a_b") == r"\<b\>\|\*a\*\_ \[x\](y) a_b"
+    assert escape("<b>|*a*_\n[x](y) a_b") == r"\<b\>\|\*a\*\_ \[x\](y) a_b"
 
 
 @pytest.fixture

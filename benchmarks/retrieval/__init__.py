@@ -1,0 +1,1 @@
+"""Ranking quality: cosine against every method, on labelled queries."""
