@@ -50,7 +50,8 @@ def claim_table(studies: Studies) -> str:
                 else NOT_MEASURED
             )
         rows.append(row)
-    return frame(pd.DataFrame(rows))
+    # Not through pandas, whose string columns would forget what is already Markdown.
+    return markdown(rows[0], (row.values() for row in rows))
 
 
 def summary(name: str, tables: Tables) -> str:
