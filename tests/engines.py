@@ -1,6 +1,5 @@
 """Real indexes of every supported type, and data to put in them."""
 
-import importlib.util
 import re
 from dataclasses import dataclass
 
@@ -8,7 +7,6 @@ import faiss
 import hnswlib
 import numpy as np
 import pytest
-from usearch.index import Index as UsearchIndex
 
 D = 32
 
@@ -22,7 +20,24 @@ def clustered(count, seed, d=D, shift=0.5):
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
 
 
+def from_faiss(name):
+    """Skips the test where FAISS is too old to have it."""
+    if not hasattr(faiss, name):
+        pytest.skip(f"FAISS {faiss.__version__} has no {name}")
+    return getattr(faiss, name)
+
+
+def usearch_class():
+    return pytest.importorskip("usearch.index").Index
+
+
+def is_usearch(index):
+    return type(index).__module__ == "usearch.index"
+
+
 def faiss_index(factory, vectors, metric="ip", ids=None, nprobe=None):
+    if "RaBitQ" in factory:
+        from_faiss("IndexRaBitQ")
     kind = faiss.METRIC_INNER_PRODUCT if metric == "ip" else faiss.METRIC_L2
     d = vectors.shape[1]
     # "np" skips polysemous training, which takes seconds and changes no distance.
@@ -71,22 +86,19 @@ class Kind:
             return hnswlib_index(self.metric, vectors, ids, allow_replace_deleted=bool(variant))
         if family == "usearch":
             dtype = "f32" if variant == "view" else variant
-            index = UsearchIndex(ndim=vectors.shape[1], metric=self.metric, dtype=dtype)
+            index = usearch_class()(ndim=vectors.shape[1], metric=self.metric, dtype=dtype)
             if len(ids):
                 index.add(ids, vectors, threads=1)
             return self.reloaded(index, folder, view=True) if variant == "view" else index
         if family == "scann":
-            if not importlib.util.find_spec("scann"):
-                pytest.skip("ScaNN has no build for this platform")
-            import scann
-
+            scann = pytest.importorskip("scann")
             builder = scann.scann_ops_pybind.builder(vectors, 10, "dot_product")
             return builder.tree(8, 8, len(vectors)).score_ah(2).reorder(20).build()
         index = faiss_index(family, vectors, self.metric, ids if self.sparse_ids else None)
         if variant in ("Array", "Hashtable"):
             index.set_direct_map_type(getattr(faiss.DirectMap, variant))
         elif variant:
-            return self.reloaded(index, folder, flag=getattr(faiss, f"IO_FLAG_{variant}"))
+            return self.reloaded(index, folder, flag=from_faiss(f"IO_FLAG_{variant}"))
         return index
 
     def reloaded(self, index, folder, flag=0, view=False):
@@ -102,9 +114,9 @@ class Kind:
             loaded = hnswlib.Index(index.space, index.dim)
             loaded.load_index(path)
             return loaded
-        if isinstance(index, UsearchIndex):
+        if is_usearch(index):
             index.save(path)
-            return UsearchIndex.restore(path, view=view)
+            return index.restore(path, view=view)
         import scann
 
         (folder / path).mkdir()
@@ -117,7 +129,7 @@ def engine_bytes(index):
         return faiss.serialize_index(index).tobytes()
     if isinstance(index, hnswlib.Index):
         return {key: np.asarray(value).tobytes() for key, value in index.__getstate__()[0].items()}
-    if isinstance(index, UsearchIndex):
+    if is_usearch(index):
         return bytes(index.save()), index.expansion_search
     return index.size(), index.config()
 

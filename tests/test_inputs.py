@@ -3,8 +3,7 @@ import hnswlib
 import numpy as np
 import oracle
 import pytest
-from engines import clustered, faiss_index, hnswlib_index
-from usearch.index import Index as UsearchIndex
+from engines import clustered, faiss_index, hnswlib_index, usearch_class
 
 from csls_rerank import (
     CSLS,
@@ -187,8 +186,8 @@ REFUSED = {
     "disagree": corrupted_id_map,
     "NaN vectors": ivf_with_nan,
     "not initialised": lambda: hnswlib.Index("ip", 32),
-    "multi": lambda: UsearchIndex(ndim=32, multi=True),
-    "i8 values": lambda: UsearchIndex(ndim=32, metric="ip", dtype="i8"),
+    "multi": lambda: usearch_class()(ndim=32, multi=True),
+    "i8 values": lambda: usearch_class()(ndim=32, metric="ip", dtype="i8"),
     "CSLSIndex.build": lambda: STORED,
 }
 

@@ -13,7 +13,7 @@ def main() -> None:
     """Runs a command; a user's mistake becomes one line and a non-zero exit."""
     try:
         sys.exit(commands.main(prog_name="csls-rerank", standalone_mode=False))
-    except click.exceptions.NoArgsIsHelpError as error:
+    except getattr(click.exceptions, "NoArgsIsHelpError", ()) as error:  # from click 8.2
         error.show()
         sys.exit(2)
     except click.Abort:

@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 import oracle
 import pytest
-from engines import clustered, faiss_index, hnswlib_index
+from engines import clustered, faiss_index, from_faiss, hnswlib_index
 
 from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
 from csls_rerank.correction import model
@@ -85,7 +85,7 @@ def test_saving_over_a_mapped_file_destroys_nothing(tmp_path):
     np.save(tmp_path / "v.npy", STORED)
     vectors = np.load(tmp_path / "v.npy", mmap_mode="r")
     index = CSLSIndex(
-        faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC), REFERENCE, vectors=vectors
+        faiss.read_index(str(path), from_faiss("IO_FLAG_MMAP_IFC")), REFERENCE, vectors=vectors
     )
     with pytest.raises(FileExistsError):
         index.save(tmp_path / "v.npy")

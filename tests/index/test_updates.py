@@ -4,7 +4,7 @@ import faiss
 import numpy as np
 import oracle
 import pytest
-from engines import Kind, clustered, engine_bytes, faiss_index, hnswlib_index
+from engines import Kind, clustered, engine_bytes, faiss_index, from_faiss, hnswlib_index
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -256,7 +256,9 @@ def test_refit_asks_for_the_originals_of_vectors_added_directly():
 @pytest.mark.parametrize("factory", ["Flat", "IVF4,Flat"])
 def test_tombstones_of_a_mapped_index_hold_once_it_is_writable(factory, tmp_path):
     faiss.write_index(faiss_index(factory, STORED), str(tmp_path / "engine"))
-    index = CSLSIndex(faiss.read_index(str(tmp_path / "engine"), faiss.IO_FLAG_MMAP_IFC), REFERENCE)
+    index = CSLSIndex(
+        faiss.read_index(str(tmp_path / "engine"), from_faiss("IO_FLAG_MMAP_IFC")), REFERENCE
+    )
     index.remove([0, 1])
     index.save(tmp_path / "index")
     index = CSLSIndex.load(tmp_path / "index")
