@@ -10,20 +10,25 @@ import numpy as np
 
 from ..exact.nearest import WORTH_CODING, Columns
 from ..inputs import unit_vectors
-from ..kernels.repeats import AXES, SAME_DISTANCE_SQUARED, Tree, mark_repeats, project
+from ..kernels.repeats import AXES, SAME_DISTANCE_SQUARED, Tree, count_repeats, project
 from ..support.arrays import block_ranges, centre_of
 
 
 class Reference:
-    """Unit vectors. If `is_self`, row i is stored vector i, which must not meet itself."""
+    """Unit vectors. If `is_self`, row i is stored vector i, which must not meet itself.
 
-    def __init__(self, vectors: np.ndarray, is_self: bool = False) -> None:
-        self.vectors, self.is_self = vectors, is_self
+    `counts` says how often each was asked, as int64, and is None if none was repeated.
+    """
+
+    def __init__(
+        self, vectors: np.ndarray, is_self: bool = False, counts: np.ndarray | None = None
+    ) -> None:
+        self.vectors, self.is_self, self.counts = vectors, is_self, counts
         self._coded: Columns | None = None
         self._coding = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reference, (self.vectors, self.is_self)  # codes suit only this CPU
+        return Reference, (self.vectors, self.is_self, self.counts)  # codes suit only this CPU
 
     def __len__(self) -> int:
         """How many rows each stored vector can meet."""
@@ -64,7 +69,9 @@ def as_reference(queries: Any, d: int | None) -> Reference | None:
     units = unit_vectors(queries, "reference", d, blanks=True)
     if not units.any():
         raise ValueError("reference is empty or all zeros; pass a sample of queries, or 'self'")
-    return Reference(keep_distinct(units)[0])
+    copies = count_copies(units)
+    distinct, kept = keep_distinct(units, copies)
+    return Reference(distinct, counts=copies[kept] if copies[kept].max() > 1 else None)
 
 
 def zero_rows(units: np.ndarray) -> np.ndarray:
@@ -72,9 +79,11 @@ def zero_rows(units: np.ndarray) -> np.ndarray:
     return suspects[~units[suspects].any(axis=1)]
 
 
-def keep_distinct(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def keep_distinct(
+    units: np.ndarray, copies: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct non-zero rows, moved up within `units`, and their former row numbers."""
-    dropped = repeated_rows(units)
+    dropped = repeated_rows(units) if copies is None else copies == 0
     dropped[zero_rows(units)] = True
     kept = np.flatnonzero(~dropped)
     if len(kept) < len(units):
@@ -85,19 +94,24 @@ def keep_distinct(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def repeated_rows(units: np.ndarray) -> np.ndarray:
-    """Marks each row whose cosine to an earlier, unmarked row is above 0.99999.
+    """Marks each row whose cosine to an earlier, unmarked row is above 0.99999."""
+    return count_copies(units) == 0
 
-    Such rows are close on any projection: on a random direction the gap is about
+
+def count_copies(units: np.ndarray) -> np.ndarray:
+    """0 for a row that repeats an earlier one; for any other, how often it occurs.
+
+    Repeats are close on any projection: on a random direction the gap is about
     distance / sqrt(d), and `reach` allows 6.5 times that. Among hundreds of rows that are all
     nearly repeats, only the closest copies are sure to be found.
     """
     count, d = units.shape
-    repeated = np.zeros(count, bool)
+    copies = np.zeros(count, np.int64)
     if not count:
-        return repeated
+        return copies
     directions = unit_vectors(np.random.default_rng(0).standard_normal((AXES, d)), "directions")
     points = np.empty((count, AXES), np.float32)
     project(units, directions, points)
     reach = math.sqrt(SAME_DISTANCE_SQUARED) * min(1, 6.5 / math.sqrt(d)) + 1e-6
-    mark_repeats(units, Tree.empty(points), reach, repeated)
-    return repeated
+    count_repeats(units, Tree.empty(points), reach, copies)
+    return copies

@@ -40,6 +40,8 @@ def save(state: State, file: File, include_index: bool, attachments: Arrays) -> 
     arrays = _prefixed("correction.", arrays) | _prefixed("attachment.", attachments)
     if setup.reference is not None:
         arrays["reference"] = setup.reference.vectors
+        if setup.reference.counts is not None:
+            arrays["reference.counts"] = setup.reference.counts
     if setup.clicks is not None:
         arrays |= _prefixed("clicks.", setup.clicks._asdict())
     with container.writing(file) as writer:
@@ -219,6 +221,9 @@ def _state(
         reference = correction.reference if plain else None
         if "reference" in sections and not plain:
             reference = Reference(checked_array(sections, "reference", (None, catalog.d)))
+        if reference is not None and "reference.counts" in sections:
+            counts = checked_array(sections, "reference.counts", (len(reference),), np.int64)
+            reference.counts = np.maximum(counts, 1)
         if "clicks.ids" in sections:
             ids, queries = checked_array(sections, "clicks.ids", (None,), np.int64), None
             if "clicks.queries" in sections:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiling import (
-    FlagsOut,
     FloatsOut,
     IntMatrixOut,
+    IntsOut,
     Matrix,
     MatrixOut,
     kernel,
@@ -24,7 +24,7 @@ SAME_DISTANCE_SQUARED = 2e-5  # cosine above 0.99999
 AXES = 8
 _MAX_DEPTH = 24 * AXES  # where float32 can halve a cell no more
 _MAX_VISITS = 256  # more than the depth, so a search with no reach always ends
-_NEW, _REPEAT, _CROWDED = 0, 1, 2
+_NEW, _CROWDED = -1, -2
 
 
 class Tree(NamedTuple):
@@ -63,7 +63,7 @@ def _distance_squared(a: np.ndarray, b: np.ndarray) -> np.float32:
 
 @step
 def _look_up(units: np.ndarray, tree: Tree, row: int, reach: np.float32) -> int:
-    """Compares the row with the kept rows that lie within `reach` on every axis."""
+    """The kept row that this one repeats, among those within `reach` on every axis."""
     points, waiting, count = tree.points, tree.waiting, 1
     waiting[0, 0] = waiting[0, 1] = 0
     for _ in range(_MAX_VISITS):
@@ -73,7 +73,7 @@ def _look_up(units: np.ndarray, tree: Tree, row: int, reach: np.float32) -> int:
         for axis in range(AXES):
             near &= abs(points[node, axis] - points[row, axis]) <= reach
         if near and _distance_squared(units[row], units[node]) < SAME_DISTANCE_SQUARED:
-            return _REPEAT
+            return node
         gap = points[row, depth % AXES] - tree.splits[node]
         for side in range(2):
             if tree.children[node, side] and (gap >= -reach if side else gap < reach):
@@ -102,17 +102,18 @@ def _insert(tree: Tree, row: int) -> None:
 
 
 @kernel
-def mark_repeats(units: Matrix, tree: Tree, reach: float, repeated: FlagsOut) -> None:
-    """Marks the rows that repeat an earlier, unmarked one.
+def count_repeats(units: Matrix, tree: Tree, reach: float, copies: IntsOut) -> None:
+    """Counts each row for the earlier, kept row that it repeats, or else for itself.
 
     In a crowd the reach shrinks until few rows lie within it, which bounds the work a row.
     """
     _insert(tree, 0)
+    copies[0] = 1
     for row in range(1, len(units)):
         found, within = _CROWDED, reach
         while found == _CROWDED:
             found = _look_up(units, tree, row, within)
             within *= np.float32(0.25)
-        repeated[row] = found == _REPEAT
+        copies[row if found == _NEW else found] += 1
         if found == _NEW:
             _insert(tree, row)
