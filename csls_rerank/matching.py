@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from .correction.blocks import Blocks, array_source
-from .correction.csls import CSLS
-from .correction.methods import Method, Sinkhorn, as_method
-from .correction.reference import Reference
+from .correction.methods import DEFAULT_METHOD, as_method
+from .correction.model import Method
+from .correction.reference import Reference, keep_distinct
 from .inputs import as_number, as_threads, unit_vectors
+from .measures.thresholds import lowest_threshold
 from .support.progress import progress_bar
 
 _LISTED = 8  # targets kept for each source
@@ -26,39 +27,70 @@ class Matches(NamedTuple):
     target: np.ndarray
     scores: np.ndarray
 
+    def threshold_for(
+        self, precision: float, labels: Mapping[tuple[int, int], bool], confidence: float = 0.9
+    ) -> float:
+        """The lowest score at and above which at least `precision` of these pairs are right.
+
+        `labels` says of a random sample of them, by `(source, target)`, whether each is right.
+        Raises ValueError if the labels cannot vouch for any threshold with that `confidence`.
+        """
+        precision = as_number(precision, "precision", 0.001, 0.9999)
+        confidence = as_number(confidence, "confidence", 0.5, 0.9999)
+        if not isinstance(labels, Mapping):
+            raise TypeError("labels must be a dict from (source, target) to True or False")
+        pairs = zip(self.source.tolist(), self.target.tolist(), strict=True)
+        scores = dict(zip(pairs, self.scores.tolist(), strict=True))
+        for pair, label in labels.items():
+            if pair not in scores:
+                raise ValueError(
+                    f"labels holds {pair!r}, which is not one of these (source, target) pairs; "
+                    "label a random sample of them, the wrong ones too"
+                )
+            if not isinstance(label, int | np.integer | np.bool_) or label not in (0, 1):
+                raise TypeError(f"the label of {pair!r} must be True or False, got {label!r}")
+        sampled, right = [scores[pair] for pair in labels], list(labels.values())
+        return lowest_threshold(np.array(sampled), np.array(right, bool), precision, confidence)
+
 
 def match(
     source: Any,
     target: Any,
-    method: Method = CSLS(),
+    method: Method = DEFAULT_METHOD,
     *,
     threshold: float | None = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Matches:
-    """The pairs in which each is the other's best match, exactly; of identical rows, the first.
+    """The pairs in which each is the other's best match, exactly.
 
-    Each side is the other's reference, as given. Scores are those of `CSLSIndex.search` from
-    source to target, and `threshold` is the least score kept.
+    Each side is the other's reference. Repeated rows count once, as the first of them, and a zero
+    vector matches nothing. `threshold` is the least score kept: see `Matches.threshold_for`.
     """
     method, threads = as_method(method), as_threads(threads)
     least = -np.inf if threshold is None else as_number(threshold, "threshold")
-    sources = Reference(unit_vectors(source, "source"))
-    targets = Reference(unit_vectors(target, "target", sources.vectors.shape[1] or None))
+    sources, source_rows = keep_distinct(unit_vectors(source, "source", blanks=True))
+    d = sources.shape[1] or None
+    targets, target_rows = keep_distinct(unit_vectors(target, "target", d, blanks=True))
     if not len(sources) or not len(targets):
         return Matches(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
+    method = method.for_matching(sources, targets, threads)
+    found = _match(Reference(sources), Reference(targets), method, least, threads, progress)
+    return Matches(source_rows[found.source], target_rows[found.target], found.scores)
 
+
+def _match(
+    sources: Reference,
+    targets: Reference,
+    method: Method,
+    least: float,
+    threads: int,
+    progress: bool | None,
+) -> Matches:
     def blocks(side: Reference, other: Reference) -> Blocks:
         return Blocks(array_source(side.vectors), threads, progress).against(other)
 
-    if isinstance(method, Sinkhorn):
-        potentials = method.potentials(blocks(targets, sources))
-        target_penalties, source_penalties = (2 * method.weight * side for side in potentials[:2])
-    else:
-        target_penalties = method.penalties(blocks(targets, sources))
-    if not isinstance(method, CSLS):
-        target_penalties = target_penalties[_first_twins(targets.vectors)]
-
+    penalties = method.both_sides(blocks(targets, sources), blocks(sources, targets))
     count, listed = len(sources), min(_LISTED, len(targets))
     values, chosen = np.empty((count, listed), np.float32), np.empty((count, listed), np.int64)
     query_terms = np.zeros(count, np.float32)
@@ -68,29 +100,18 @@ def match(
         for start in range(0, count, size):
             rows = slice(start, start + size)
             plain, (values[rows], chosen[rows]) = columns.nearest(
-                sources.vectors[rows], query_k, listed, target_penalties
+                sources.vectors[rows], query_k, listed, penalties.targets
             )
             query_terms[rows] = plain.values.sum(axis=1, dtype=np.float64) / max(query_k, 1)
             advance(len(plain.values))
 
-    if isinstance(method, CSLS):
-        source_penalties = np.float32(method.weight) * query_terms
-    else:
-        if not isinstance(method, Sinkhorn):
-            source_penalties = method.penalties(blocks(sources, targets))
-        source_penalties = source_penalties[_first_twins(sources.vectors)]
+    source_penalties = penalties.sources(query_terms)
     scores = method.gain * values[:, 0] - query_terms
     joint = values - source_penalties[:, None] / 2
     pairs = _mutual(
         joint, chosen, np.flatnonzero(scores >= least), sources, targets, source_penalties, threads
     )
     return Matches(pairs, chosen[pairs, 0], scores[pairs])
-
-
-def _first_twins(units: np.ndarray) -> list[int]:
-    """Each row's first identical row. BLAS can round twins' penalties apart, and break a tie."""
-    first: dict[bytes, int] = {}
-    return [first.setdefault(xxhash.xxh3_128_digest(row), i) for i, row in enumerate(units)]
 
 
 def _mutual(

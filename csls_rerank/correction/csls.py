@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .blocks import Blocks
-from .model import DEFAULT_K, Candidate, Evidence, Measured, Method, nearest_means
+from .model import DEFAULT_K, BothSides, Candidate, Evidence, Measured, Method, nearest_means
 
 _TRIED_KS, _TRIED_WEIGHTS = (10, 3), (0.5, 1.0, 1.5)
 
@@ -38,6 +38,9 @@ class CSLS(Method):
     def measure(self, blocks: Blocks) -> Measured:
         means, radii = nearest_means(blocks, self.k)
         return Measured(self.from_means(means), radii)
+
+    def both_sides(self, targets: Blocks, sources: Blocks) -> BothSides:
+        return BothSides(self.penalties(targets), self.from_means)
 
     @classmethod
     def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:

@@ -5,7 +5,7 @@ Every method scores by `gain * map(query) . y - r_k(query) - penalty(y)`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -51,6 +51,13 @@ class Candidate(NamedTuple):
     map: QueryMap | None = None
 
 
+class BothSides(NamedTuple):
+    """The penalties of two lists. The sources' may follow from their r_k, and so cost no pass."""
+
+    targets: np.ndarray
+    sources: Callable[[np.ndarray], np.ndarray]
+
+
 class Method:
     """Base of the methods; not meant to be extended outside this package.
 
@@ -88,6 +95,11 @@ class Method:
         """The fewest reference rows that a first fit accepts."""
         return 1
 
+    @classmethod
+    def adds_in_one_pass(cls, reference: Reference | None) -> bool:
+        """Whether new vectors can be measured without a whole new fit."""
+        return not cls.couples and reference is not None
+
     def penalties(self, blocks: Blocks) -> np.ndarray:
         """Of some vectors that meet at least one reference row."""
         raise NotImplementedError
@@ -107,6 +119,14 @@ class Method:
             return Model(self, None)
         return Model(self, Reference(checked_array(arrays, "reference", (None, d))))
 
+    def for_matching(self, sources: np.ndarray, targets: np.ndarray, threads: int) -> Method:
+        """The method that scores two lists of unit rows, which this may first change in place."""
+        return self
+
+    def both_sides(self, targets: Blocks, sources: Blocks) -> BothSides:
+        """For two lists, each of which meets the other."""
+        return BothSides(self.penalties(targets), lambda _: self.penalties(sources))
+
     @classmethod
     def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:
         """The settings worth trying on these vectors, the safest first, sharing what work they
@@ -125,7 +145,7 @@ class Model:
     @property
     def coupled(self) -> bool:
         """Whether any add or remove needs a whole new fit."""
-        return self.method.couples or self.reference is None
+        return not self.method.adds_in_one_pass(self.reference)
 
     @property
     def provisional(self) -> bool:

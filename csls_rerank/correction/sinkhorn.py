@@ -17,7 +17,7 @@ import numpy as np
 
 from ..kernels.softmax import Shares, balance_step
 from .blocks import Blocks
-from .model import Candidate, Evidence, Method
+from .model import BothSides, Candidate, Evidence, Method
 from .softmax import Scale, measure_scale, softmax_block
 
 _TEMPERATURE = 0.3  # times the spread of the cosines
@@ -56,6 +56,10 @@ class Sinkhorn(Method):
 
     def penalties(self, blocks: Blocks) -> np.ndarray:
         return self.from_potentials(self.potentials(blocks).stored)
+
+    def both_sides(self, targets: Blocks, sources: Blocks) -> BothSides:
+        stored, reference = map(self.from_potentials, self.potentials(targets))
+        return BothSides(stored, lambda _: reference)
 
     @classmethod
     def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:

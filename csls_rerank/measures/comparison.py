@@ -102,14 +102,6 @@ def compare_metrics(
     }
 
 
-def compare_ranks(
-    cosine: np.ndarray, method: np.ndarray, ks: Iterable[int], seed: int
-) -> dict[str, Comparison]:
-    """From the rank of each query's best right answer: 1 for first, infinite for not found."""
-    metrics = {f"recall@{k}": paired(cosine <= k, method <= k) for k in ks}
-    return metrics | {"mrr": paired(1 / cosine, 1 / method)}
-
-
 def comparison_rows(
     metrics: dict[str, Comparison], method: str, baseline: str = "cosine"
 ) -> list[list[str]]:

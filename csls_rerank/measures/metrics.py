@@ -11,15 +11,6 @@ from ..kernels.counting import count_found, count_mutual
 from .gold import as_rows, read_gold
 
 
-def as_gold(gold: Any, queries: int) -> np.ndarray:
-    """Each query's right ids as a row, padded with -1."""
-    _, rows, ids, _ = read_gold(gold, queries)
-    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    table = np.full((queries, places.max(initial=0) + 1), -1)
-    table[rows, places] = ids
-    return table
-
-
 def success_at_k(ids: Any, gold: Any, k: int) -> float:
     """The share of queries with a right id among their first `k` results.
 

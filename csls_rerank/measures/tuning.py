@@ -7,27 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from ..correction.blocks import Block, Blocks, Running
+from ..correction.blocks import Blocks, Running, Source
+from ..correction.clicks import Clicks
 from ..correction.cosine import Cosine
 from ..correction.fitting import check_evidence, open_blocks
 from ..correction.methods import METHODS
 from ..correction.model import Evidence, Method
-from ..correction.reference import as_reference
-from ..inputs import unit_vectors
-from ..kernels.counting import count_better
-from ..support.threads import even_chunk, run_chunks, serial_blas
-from .comparison import Comparison, compare_ranks, comparison_rows
-from .metrics import as_gold
+from ..correction.reference import Reference, as_reference
+from ..inputs import as_count, unit_vectors
+from .comparison import comparison_rows
+from .gold import Gold, Metric, read_gold
+from .intervals import Comparison, paired
+from .ranks import answer_ranks
 from .reports import Layout, Report
 
 _FOLDS = 10
 _LEAST_QUERIES = 10
+_REPORTED = ("success@1", "recall@1", "success@5", "recall@5", "mrr")
 _EVIDENCE = 2.0  # standard errors by which a method must beat cosine
 
 
 @dataclass(frozen=True)
 class Trial:
     method: Method
+    score: float  # on the metric that was tuned for
     recall_at_1: float
     mrr: float
 
@@ -37,20 +40,22 @@ class Tuning(Report):
     """`metrics` are cross-validated: each query is scored by a choice made without it."""
 
     method: Method
+    metric: str
     queries: int
     metrics: dict[str, Comparison]
     trials: list[Trial]  # on all the queries, so the best ones look better than they are
 
     @property
     def gain(self) -> float:
-        """In Recall@1 over cosine, on queries not used to choose."""
-        return self.metrics["recall@1"].gain
+        """In `metric` over cosine, on queries not used to choose."""
+        return self.metrics[self.metric].gain
 
     def layout(self) -> Layout:
         notes = [f"Each of the {self.queries:,} queries was scored by a choice made without it."]
         if self.method == Cosine():
             notes.append(f"None of {len(self.trials) - 1} other settings clearly beat cosine.")
-        return Layout(f"Use method={self.method}", comparison_rows(self.metrics, "tuned"), notes)
+        title = f"By {self.metric}, use method={self.method}"
+        return Layout(title, comparison_rows(self.metrics, "tuned"), notes)
 
 
 def tune(
@@ -59,106 +64,104 @@ def tune(
     queries: Any,
     gold: Any,
     *,
+    metric: str = "success@1",
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> Tuning:
     """Tries every method on these vectors and this reference, by exact search.
 
-    `gold` holds one row number of `vectors` for each query, or a collection of them. Keep the
-    labelled queries out of the reference, unless the queries to come will be in it too.
+    `gold` holds for each query a row number of `vectors`, a collection of them, or a mapping from
+    row number to grade. `metric` is success@k, recall@k, ndcg@k or mrr. Keep the labelled queries
+    out of the reference, unless the queries to come will be in it too.
     """
     blocks = open_blocks(vectors, Running(threads, progress))
     evidence = Evidence(np.arange(blocks.count), as_reference(reference, None))
-    check_evidence(Cosine(), blocks, evidence)
-    blocks = blocks.against(evidence.reference)
-    units = unit_vectors(queries, "queries", blocks.d)
-    gold = as_gold(gold, len(units))
-    if gold.max() >= blocks.count:
-        raise ValueError(f"gold holds {gold.max()}, but vectors has {blocks.count} rows")
+    return _tune(blocks, evidence, list(METHODS.values()), queries, gold, metric, seed)
+
+
+def tune_stored(
+    source: Source,
+    ids: np.ndarray,
+    reference: Reference | None,
+    clicks: Clicks | None,
+    queries: Any,
+    gold: Any,
+    *,
+    metric: str = "success@1",
+    seed: int = 0,
+    running: Running,
+) -> Tuning:
+    """For an index: `gold` holds ids, adding stays one pass, and the clicks stay in use."""
+    kinds = [
+        kind
+        for kind in METHODS.values()
+        if (kind.takes_clicks if clicks else kind is Cosine or kind.adds_in_one_pass(reference))
+    ]
+    blocks, evidence = open_blocks(source, running), Evidence(ids, reference, clicks)
+    return _tune(blocks, evidence, kinds, queries, gold, metric, seed)
+
+
+def _tune(
+    blocks: Blocks, evidence: Evidence, kinds: list[type[Method]], queries: Any, gold: Any,
+    metric: str, seed: int,
+) -> Tuning:  # fmt: skip
+    kind, k = Metric.named(metric)
+    metric, seed = metric.lower(), as_count(seed, "seed", 0)
+    units = unit_vectors(queries, "queries", blocks.d or None)
+    answers = read_gold(gold, len(units))
+    if (unknown := ~np.isin(answers.ids, evidence.ids)).any():
+        raise ValueError(
+            f"gold: row {answers.rows[unknown][0]} holds {answers.ids[unknown][0]}, which is not "
+            f"one of the {blocks.count:,} stored vectors"
+        )
     if len(units) < _LEAST_QUERIES:
         raise ValueError(f"tune needs at least {_LEAST_QUERIES} labelled queries, got {len(units)}")
 
-    candidates = {
-        each.method: each.penalties
-        for kind in METHODS.values()
-        for each in kind.candidates(blocks, evidence)
-        if each.map is None
-    }
-    methods = list(candidates)
-    ranks = _ranks(blocks, units, gold, np.stack(list(candidates.values()), dtype=np.float32))
-    folds = np.random.default_rng(seed).permutation(len(units)) % _FOLDS
-    held_out = np.empty(len(units))
-    for fold in range(_FOLDS):
-        held_out[folds == fold] = ranks[_choose(ranks[:, folds != fold]), folds == fold]
-    trials = [
-        Trial(method, float((row == 1).mean()), float((1 / row).mean()))
-        for method, row in zip(methods, ranks, strict=True)
-    ]
-    metrics = compare_ranks(ranks[0], held_out, (1, 5), seed)
-    return Tuning(methods[_choose(ranks)], len(units), metrics, trials)
+    def try_all(blocks: Blocks) -> tuple[list[Method], np.ndarray]:
+        known = evidence._replace(ids=blocks.without_blanks(evidence.ids))
+        check_evidence(Cosine(), blocks, known._replace(clicks=None))
+        if not blocks.count:
+            raise ValueError("there are no stored vectors to tune on, or all are zero")
+        tried = [
+            candidate
+            for each in dict.fromkeys([Cosine, *kinds])
+            for candidate in each.candidates(blocks, known)
+        ]
+        depth = max(int(k), 5) if kind in ("recall", "ndcg") else 5
+        ranks = answer_ranks(blocks, known.ids, tried, units, answers, depth)
+        return [candidate.method for candidate in tried], ranks
+
+    methods, ranks = blocks.skipping_blanks(try_all)
+    return _report(methods, ranks, answers, metric, seed, Cosine in kinds)
 
 
-def _gold_cosines(block: Block, queries: np.ndarray, gold: np.ndarray) -> tuple[Any, np.ndarray]:
-    inside = np.nonzero((gold >= block.start) & (gold < block.start + len(block.units)))
-    return inside, np.einsum(
-        "ij,ij->i", queries[inside[0]], block.units[gold[inside] - block.start]
-    )
+def _report(
+    methods: list[Method], ranks: np.ndarray, gold: Gold, metric: str, seed: int, or_cosine: bool
+) -> Tuning:
+    """`ranks` has a row for each method, cosine's first."""
+    names = dict.fromkeys([metric, *_REPORTED])
+    scores = {name: np.stack([gold.scores(name, row) for row in ranks]) for name in names}
+    closeness = np.stack([gold.scores("mrr", row) for row in ranks]) ** 0.5
+
+    def choose(seen: np.ndarray) -> int:
+        return _choose(scores[metric][:, seen], closeness[:, seen], or_cosine)
+
+    every = np.arange(gold.queries)
+    folds = np.random.default_rng(seed).permutation(every) % _FOLDS
+    held_out = np.array([choose(folds != fold) for fold in range(_FOLDS)])[folds]
+    metrics = {name: paired(table[0], table[held_out, every]) for name, table in scores.items()}
+    means = (scores[name].mean(axis=1).tolist() for name in (metric, "recall@1", "mrr"))
+    trials = list(map(Trial, methods, *means))
+    return Tuning(methods[choose(every)], metric, gold.queries, metrics, trials)
 
 
-def _better(
-    block: Block, queries: np.ndarray, penalties: np.ndarray, bars: np.ndarray, answers: np.ndarray
-) -> np.ndarray:
-    parts = []
-
-    def count(start: int, stop: int) -> None:
-        counts = np.zeros(bars.shape, np.int64)
-        offsets = penalties[:, block.start + start : block.start + stop].copy()
-        for first in range(0, len(queries), 1024):
-            rows = slice(first, first + 1024)
-            part = np.zeros_like(counts[:, rows])
-            cosines = queries[rows] @ block.units[start:stop].T
-            places = np.ascontiguousarray(answers[:, rows] - block.start - start)
-            count_better(cosines, offsets, bars[:, rows].copy(), places, part)
-            counts[:, rows] = part
-        parts.append(counts)
-
-    with serial_blas():
-        run_chunks(
-            count,
-            len(block.units),
-            even_chunk(len(block.units), 1024, block.threads),
-            block.threads,
-        )
-    return sum(parts, np.zeros(bars.shape, np.int64))
-
-
-def _ranks(
-    blocks: Blocks, queries: np.ndarray, gold: np.ndarray, penalties: np.ndarray
-) -> np.ndarray:
-    """Of each query's best right answer, for each row of penalties."""
-    gold = np.sort(gold)  # of tied answers, the first then counts
-    cosines = np.full(gold.shape, -np.inf, np.float32)
-    for _, (inside, values) in blocks.map("answers", _gold_cosines, queries, gold):
-        cosines[inside] = values
-    bars = np.empty((len(penalties), len(gold)), np.float32)
-    answers, every = np.empty(bars.shape, np.int64), np.arange(len(gold))
-    for method, row in enumerate(penalties):
-        scores = 2 * cosines - row[gold]
-        best = scores.argmax(axis=1)
-        bars[method], answers[method] = scores[every, best], gold[every, best]
-    ranks = np.ones(bars.shape)
-    for _, better in blocks.map("ranking", _better, queries, penalties, bars, answers):
-        ranks += better
-    return ranks
-
-
-def _choose(ranks: np.ndarray) -> int:
+def _choose(scores: np.ndarray, closeness: np.ndarray, or_cosine: bool) -> int:
     """The best row among those that clearly beat row 0.
 
     1 / sqrt(rank) uses near misses too, so it picks better than Recall@1 itself does.
     """
-    gains = ranks**-0.5 - ranks[0] ** -0.5
-    means, errors = gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(ranks.shape[1])
-    supported = (means > _EVIDENCE * errors) & ((ranks == 1).sum(axis=1) >= (ranks[0] == 1).sum())
-    return int(np.where(supported, means, 0).argmax())
+    gains = closeness - closeness[0]
+    means, errors = gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
+    supported = (means > _EVIDENCE * errors) & (scores.sum(axis=1) >= scores[0].sum())
+    return int(np.where(supported, means, 0).argmax()) if or_cosine else 1 + int(means[1:].argmax())
