@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from engines import clustered, faiss_index, hnswlib_index, usearch_class
+from plain import PlainIndex
 
 from csls_rerank import (
     CSLS,
@@ -21,7 +22,7 @@ STORED, REFERENCE, QUERIES = clustered(400, 1), clustered(60, 2), clustered(6, 3
 
 @pytest.fixture(scope="module", params=["flat", "hnsw", "IVF4,Flat", "hnswlib"])
 def index(request):
-    return CSLSIndex.build(STORED, REFERENCE, kind=request.param)
+    return PlainIndex.build(STORED, REFERENCE, kind=request.param)
 
 
 def read_only(array):
@@ -49,7 +50,7 @@ FORMS = {
 def test_any_form_of_array_works_and_is_left_alone(form):
     given = [form(array) for array in (STORED, REFERENCE, QUERIES)]
     stored, reference, queries = (np.array(array, np.float64) for array in given)
-    result = CSLSIndex.build(*given[:2]).search(given[2], np.int64(5))
+    result = PlainIndex.build(*given[:2]).search(given[2], np.int64(5))
     for array, copy in zip(given, (stored, reference, queries), strict=True):
         np.testing.assert_array_equal(array, copy)
         copy /= np.abs(copy).max()
@@ -71,10 +72,10 @@ def test_the_first_unusable_row_is_named(index, value, message):
     calls = [
         lambda: index.search(broken),
         lambda: index.add(broken),
-        lambda: CSLSIndex(index.engine, broken),
-        lambda: CSLSIndex.build(broken, REFERENCE),
+        lambda: PlainIndex(index.engine, broken),
+        lambda: PlainIndex.build(broken, REFERENCE),
         lambda: match(STORED, broken),
-        lambda: CSLSIndex(faiss_index("SQ8", STORED), REFERENCE, vectors=broken),
+        lambda: PlainIndex(faiss_index("SQ8", STORED), REFERENCE, vectors=broken),
         *(
             lambda m=m: compute_penalties(broken, REFERENCE, m)
             for m in (CSLS(), Cosine(), Sinkhorn(), InvertedSoftmax())
@@ -84,7 +85,7 @@ def test_the_first_unusable_row_is_named(index, value, message):
         with pytest.raises(ValueError, match=f"row 4 .*{message}"):
             call()
     with pytest.raises(ValueError, match=f"id 4 .*{message}"):
-        CSLSIndex(faiss_index("Flat", broken), REFERENCE)
+        PlainIndex(faiss_index("Flat", broken), REFERENCE)
 
 
 def test_a_bad_row_in_a_later_block_has_its_own_number():
@@ -147,7 +148,7 @@ def test_bad_references(reference, error, message):
         lambda: InvertedSoftmax("hot"),
         lambda: compute_penalties(STORED, REFERENCE, CSLS),
         lambda: compute_penalties(STORED, REFERENCE, threads=0),
-        lambda: CSLSIndex.build(STORED, REFERENCE, kind="annoy"),
+        lambda: PlainIndex.build(STORED, REFERENCE, kind="annoy"),
     ],
 )
 def test_bad_settings(call):
@@ -175,7 +176,7 @@ REFUSED = {
     "IndexLSH": lambda: faiss.IndexLSH(32, 8),
     "inner product or L2": lambda: faiss.IndexFlat(32, faiss.METRIC_L1),
     "length 2.*normalize_L2": lambda: faiss_index("Flat", 2 * STORED),
-    "length 3.*normalize_L2": lambda: faiss_index("IVF4,Flat", 3 * STORED, "l2"),
+    "length 3.*normalize_L2.*recommender": lambda: faiss_index("IVF4,Flat", 3 * STORED),
     "length 0.5.*normalize_L2": lambda: hnswlib_index("ip", STORED / 2),
     "length of about.*normalize_L2": lambda: faiss_index("PQ8x4", 5 * STORED),
     "transform.*vectors=": lambda: faiss_index("PCA16,Flat", STORED),
@@ -195,7 +196,7 @@ REFUSED = {
 @pytest.mark.parametrize("message", REFUSED)
 def test_refused_indexes(message):
     with pytest.raises((ValueError, TypeError), match=message):
-        CSLSIndex(REFUSED[message](), REFERENCE)
+        PlainIndex(REFUSED[message](), REFERENCE)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +210,7 @@ def test_refused_indexes(message):
 )
 def test_wrong_originals(options, message):
     with pytest.raises(ValueError, match=message):
-        CSLSIndex(faiss_index("PQ8x4", STORED, "l2"), REFERENCE, **options)
+        PlainIndex(faiss_index("PQ8x4", STORED, "l2"), REFERENCE, **options)
 
 
 def test_rerank_refuses_negative_ids_rather_than_dropping_them():

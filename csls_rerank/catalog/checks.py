@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.base import Fidelity, FlatRows, Labels
+from ..backends.base import Fidelity, Labels
 from ..inputs import as_matrix, row_lengths, unit_vectors
 from ..kernels.scoring import SQUARED_L2
 from ..kernels.vectors import SAFE_SQUARES
@@ -15,6 +15,7 @@ from .catalog import UNIT_TOLERANCE, Catalog
 from .table import Table
 
 _TYPICAL, _COMPARED, _SUSPECTS = 128, 1024, 64  # vectors sampled for each check
+_ROUNDING = 5e-7  # of a length that float32 has normalised
 _NORMALISE = (
     "normalise the vectors (faiss.normalize_L2, or x / norm) and add them to a new index, "
     "or use CSLSIndex.build"
@@ -48,7 +49,7 @@ def with_lengths(catalog: Catalog, filled: np.ndarray, scale: float | None) -> C
             scale = float(np.median(lengths[slots][filled[slots]]))
         elif table.live:
             scale = None
-        if engine.distance.to_stored and not isinstance(engine.view(), FlatRows):
+        if engine.distance.to_stored and (scale or not exact or error > _ROUNDING):
             columns["lengths"] = lengths
     if not filled.all():
         columns["findable"] = filled & table["alive"]

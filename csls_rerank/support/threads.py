@@ -73,11 +73,11 @@ def _serve(inbox: SimpleQueue[_Job]) -> None:
             job.work(job)
         except BaseException as error:
             job.error = error
+        del job.work  # or it would keep a whole index alive
         _busy.discard(job)
         _idle.append(inbox)
         job.finished = True
         job.running.release()
-        del job  # or it would keep a whole index alive
 
 
 def _supervise(jobs: list[_Job], own_part: Callable[[], None], stop: Callable[[], None]) -> None:

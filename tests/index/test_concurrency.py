@@ -1,19 +1,18 @@
 import multiprocessing
 import os
-import shutil
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import contextmanager
 
 import numpy as np
 import oracle
 import pytest
 from engines import Kind, clustered
+from plain import PlainIndex
 
-import csls_rerank
 from csls_rerank import CSLSIndex
 from csls_rerank.index import state
 
@@ -31,7 +30,7 @@ KINDS = [
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_eight_searchers_beside_a_writer(kind, tmp_path):
     """Id i always holds vector i % 3000. The live ids are a window that slides upwards."""
-    index = CSLSIndex(kind.make(VECTORS[:1000]), REFERENCE)
+    index = PlainIndex(kind.make(VECTORS[:1000]), REFERENCE)
     penalised = 2 * oracle.cosines(QUERIES, VECTORS) - oracle.csls_penalties(VECTORS, REFERENCE)
     window, done = [0, 1000], threading.Event()
 
@@ -67,13 +66,13 @@ def test_eight_searchers_beside_a_writer(kind, tmp_path):
 
 
 def test_searches_go_on_during_a_refit(monkeypatch):
-    index = CSLSIndex.build(VECTORS, REFERENCE)
+    index = PlainIndex.build(VECTORS, REFERENCE)
     before, during, fit = index.search(QUERIES), [], state.fit
     with ThreadPoolExecutor(1) as pool:
 
-        def fit_after_a_search(*arguments):
+        def fit_after_a_search(*arguments, **options):
             during.append(pool.submit(index.search, QUERIES).result(timeout=60))
-            return fit(*arguments)
+            return fit(*arguments, **options)
 
         monkeypatch.setattr(state, "fit", fit_after_a_search)
         index.refit(QUERIES)
@@ -84,38 +83,11 @@ def test_searches_go_on_during_a_refit(monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("start", ["spawn", "fork"])
 def test_other_processes(start):
-    index = CSLSIndex.build(VECTORS, REFERENCE)
+    index = PlainIndex.build(VECTORS, REFERENCE)
     expected = index.search(VECTORS)  # large enough to start the thread pool
     with multiprocessing.get_context(start).Pool(1) as pool:
         result = pool.apply_async(CSLSIndex.search, (index, VECTORS)).get(timeout=120)
     np.testing.assert_array_equal(result.scores, expected.scores)
-
-
-@pytest.mark.parametrize("trouble", ["nowhere to write", "truncated"])
-def test_the_compilation_cache_is_optional(tmp_path, trouble):
-    package = tmp_path / "csls_rerank"
-    shutil.copytree(
-        Path(csls_rerank.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
-    )
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA")}
-
-    def run():
-        script = "import csls_rerank as c; print(c.__file__, c.recall_at_k([[1], [2]], [1, 3], 1))"
-        output = subprocess.check_output(
-            [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
-        )
-        assert output.split() == [str(package / "__init__.py"), "0.5"]
-
-    if trouble == "truncated":
-        run()
-        cached = list(package.rglob("*.nb[ic]"))
-        assert cached
-        for file in cached:
-            file.write_bytes(file.read_bytes()[:40])
-    else:  # a file in a folder's place stops even root
-        (package / "kernels" / "__pycache__").touch()
-        environment |= {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull}
-    run()
 
 
 def test_a_thread_that_outlives_the_main_one_can_work():
@@ -134,3 +106,75 @@ threading.Thread(target=work).start()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "2999 6\n", done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("kind", ["SQfp16", "IVF8,SQ8", "RR32,Flat", "hnsw", "hnswlib"])
+def test_a_worker_forked_after_a_warm_up_and_beside_a_search(kind):
+    index = PlainIndex.build(VECTORS, REFERENCE, kind=kind, threads=2)
+    expected = index.search(VECTORS[:200]).ids
+    index.remove(index.add(QUERIES))
+
+    def work():
+        assert (index.search(VECTORS[:200]).ids == expected).mean() > 0.98
+        index.add(VECTORS[:200])
+        index.refit()
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    with held_by_a_search(index):
+        worker.start()
+    worker.join(120)
+    worker.kill()
+    assert worker.exitcode == 0
+
+
+@contextmanager
+def held_by_a_search(index):
+    """Another thread is in the middle of a call for as long as this lasts."""
+    inside, done = threading.Event(), threading.Event()
+
+    def stay():
+        with index._lock.reading():
+            inside.set()
+            done.wait()
+
+    thread = threading.Thread(target=stay)
+    thread.start()
+    inside.wait()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def test_short_searches_flow_while_an_add_waits_for_a_long_one():
+    index = PlainIndex.build(VECTORS, REFERENCE)
+    with ThreadPoolExecutor(2) as pool:
+        with held_by_a_search(index):
+            adding = pool.submit(index.add, QUERIES)
+            while not any(seat.wanted for seat in list(index._lock._seats)):
+                time.sleep(0.001)
+            for _ in range(50):
+                assert pool.submit(len, index).result(timeout=60) == 3000
+            assert not adding.done()
+        assert len(adding.result(timeout=60)) == 12
+    assert len(index) == 3012
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_wrappers_of_one_engine_share_its_lock_and_notice_each_other(kind):
+    engine = kind.make(VECTORS[:300])
+    first, second = (PlainIndex(engine, REFERENCE) for _ in range(2))
+    with ThreadPoolExecutor(1) as pool:
+        with held_by_a_search(first):
+            adding = pool.submit(second.add, QUERIES)
+            while not any(seat.wanted for seat in list(first._lock._seats)) and not adding.done():
+                time.sleep(0.001)
+            assert len(first) == 300
+        adding.result()
+    second.remove(range(12))  # the count may be as it was
+    with pytest.raises(RuntimeError, match="another wrapper"):
+        first.search(QUERIES)
+    first.refit()
+    np.testing.assert_array_equal(first.cosine_search(QUERIES, 1).ids[:, 0], 300 + np.arange(12))

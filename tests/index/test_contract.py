@@ -3,10 +3,12 @@
 import pickle
 from types import SimpleNamespace
 
+import faiss
 import numpy as np
 import oracle
 import pytest
 from engines import KINDS, clustered, engine_bytes
+from plain import PlainIndex
 
 from csls_rerank import CSLSIndex
 
@@ -31,24 +33,38 @@ def case(request, origin, tmp_path):
         engine = kind.reloaded(engine, tmp_path)
     before = engine_bytes(engine)
     options = {"vectors": STORED, "ids": ids} if kind.originals else {}
-    index = CSLSIndex(engine, REFERENCE, **options)
-    return SimpleNamespace(kind=kind, engine=engine, ids=ids, index=index, before=before)
+    index = PlainIndex(engine, REFERENCE, **options)
+    return SimpleNamespace(
+        kind=kind, engine=engine, ids=ids, index=index, before=before, decoded=decoder(engine)
+    )
 
 
 def assert_matches(case, result, rows, stored=STORED, ids=None):
-    """As a fresh exact fit on these rows would answer, or near it for a lossy index."""
-    ids = case.ids[rows] if ids is None else ids
-    expected = oracle.csls(QUERIES, stored[rows], REFERENCE)
+    """As a fresh exact fit on these rows would answer; for a lossy index, on what it holds."""
+    ids, spec = case.ids[rows] if ids is None else ids, case.kind.spec
+    stored = stored[rows] if case.kind.exact else case.decoded(stored[rows])
+    expected = oracle.csls(QUERIES, stored, REFERENCE)
     count = min(result.ids.shape[1], len(ids))
     assert (result.ids[:, count:] == -1).all()
     found, scores = result.ids[:, :count], result.scores[:, :count]
     assert (np.diff(scores) <= 0).all()
-    assert oracle.recall(found, expected, ids) >= (0.96 if case.kind.exact else 0.4)
     errors = scores - np.take_along_axis(expected, oracle.columns_of(found, ids), 1)
-    if case.kind.exact:  # r_k(x) is approximate, and the same along a row
-        assert np.ptp(errors, axis=1).max() < 2e-5
-    lossy = 0.25 if "RaBitQ" in case.kind.spec else 0.15  # RaBitQ keeps 32 bits of a vector here
-    assert np.abs(errors).mean() < (0.005 if case.kind.exact else lossy)
+    least, spread = 0.96, 2e-5  # r_k(x) is approximate, and the same along a row
+    if not case.kind.exact:  # FastScan and usearch round the query; RaBitQ scales each product
+        least, spread = (0.5, 0.5) if "RaBitQ" in spec else (0.9, 0.03)
+    assert oracle.recall(found, expected, ids) >= least
+    assert np.ptp(errors, axis=1).max() < spread
+    assert np.abs(errors).mean() < max(spread, 0.005)
+
+
+def decoder(engine):
+    """Through the engine's own codec."""
+    if not isinstance(engine, faiss.Index):
+        return lambda rows: rows
+    codec = faiss.downcast_index(
+        getattr(engine, "refine_index", getattr(engine, "storage", engine))
+    )
+    return lambda rows: codec.sa_decode(codec.sa_encode(rows))
 
 
 def assert_same(a, b):
@@ -63,6 +79,17 @@ def test_search_and_filters(case):
     assert_matches(case, result, everything)
     if case.kind.exact:
         np.testing.assert_allclose(index.penalties(case.ids), PENALTIES, atol=1e-5)
+    held = STORED[:50] if case.kind.exact else case.decoded(STORED[:50])
+    cosines = np.diag(oracle.cosines(index.reconstruct(case.ids[:50]), held))
+    np.testing.assert_allclose(cosines, 1, atol=1e-3)
+    plain = index.search(QUERIES, scores="cosine")
+    np.testing.assert_array_equal(plain.ids, result.ids)
+    cosines = np.einsum(
+        "qd,qkd->qk",
+        QUERIES,
+        oracle.unit(index.reconstruct(plain.ids).reshape(-1, 32)).reshape(40, 10, 32),
+    )
+    np.testing.assert_allclose(plain.scores, cosines, atol=3e-5)
     alone = index.search(QUERIES[7])
     assert_same(alone, type(result)(result.scores[7:8], result.ids[7:8]))
     deep, shallow = (index.search(QUERIES, k, candidates=60) for k in (30, 3))

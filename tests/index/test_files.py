@@ -1,4 +1,6 @@
+import io
 import os
+import pickle
 import resource
 import signal
 import struct
@@ -11,6 +13,7 @@ import numpy as np
 import oracle
 import pytest
 from engines import clustered, faiss_index, from_faiss, hnswlib_index
+from plain import PlainIndex
 
 from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
 from csls_rerank.correction import model
@@ -36,12 +39,70 @@ def test_version_1_files_open(name):
     oracle.assert_exact(index.search(queries, candidates=60), expected, [*ids, 160])
 
 
+@pytest.mark.parametrize("name", ["ivf", "idmap-ivf", "flat"])
+def test_more_version_1_files_open_and_change(name, tmp_path):
+    """As above, on the engines whose columns version 2 changed."""
+    saved = np.load(FIXTURES / "v1-vectors.npz")
+    index = CSLSIndex.load(FIXTURES / f"v1-{name}.csls")
+    np.testing.assert_allclose(index.reconstruct([159, 100]), saved["stored"][[59, 0]], atol=1e-6)
+    index.remove([100])
+    index.refit()
+    index.save(tmp_path / "index")
+    rows, queries = np.delete(np.arange(60), [0, 5]), saved["reference"][:6]
+    expected = oracle.csls(queries, saved["stored"][rows], saved["reference"], 5)
+    found = CSLSIndex.load(tmp_path / "index").search(queries, candidates=60)
+    oracle.assert_exact(found, expected, 100 + rows)
+
+
+@pytest.mark.parametrize("kind", ["SQ8", "IVF4,PQ16x4fs", "hnsw", "hnswlib"])
+def test_a_loaded_index_does_not_depend_on_its_file(tmp_path, kind):
+    index = PlainIndex.build(STORED, REFERENCE, kind=kind)
+    index.save(tmp_path / "index")
+    loaded = CSLSIndex.load(tmp_path / "index", threads=1)
+    with open(tmp_path / "index", "r+b") as file:
+        file.write(bytes((tmp_path / "index").stat().st_size))
+    assert_same(loaded, index)
+
+
+def test_streams_that_cannot_seek():
+    class Pipe:
+        def __init__(self):
+            self.content = b""
+
+        def write(self, data):
+            self.content += bytes(data)
+
+        def read(self):
+            return self.content
+
+    index, pipe = PlainIndex.build(STORED, REFERENCE, kind="SQ8"), Pipe()
+    index.save(pipe, attachments={"names": np.arange(3)})
+    loaded = pickle.loads(pickle.dumps(CSLSIndex.load(pipe)))
+    assert_same(loaded, index)
+    assert loaded.attachments["names"].tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="binary mode"):
+        index.save(io.StringIO())
+    with pytest.raises(ValueError, match="needs a path"):
+        CSLSIndex.load(pipe, mmap=True)
+
+
+def test_a_graph_that_could_not_load_is_not_saved(tmp_path):
+    engine = faiss_index("HNSW16", STORED)
+    index = PlainIndex(engine, REFERENCE)
+    index.save(tmp_path / "index")
+    engine.hnsw.levels.push_back(1)  # as when the engine's own add runs out of memory
+    for call in (lambda: index.save(tmp_path / "index"), index.refit):
+        with pytest.raises(ValueError, match="rebuild"):
+            call()
+    assert len(CSLSIndex.load(tmp_path / "index")) == 600
+
+
 @pytest.mark.parametrize(
     "method", [CSLS(3, 0.5), InvertedSoftmax(0.1), Sinkhorn(), Cosine()], ids=str
 )
 @pytest.mark.parametrize("reference", ["self", REFERENCE], ids=["self", "queries"])
 def test_loading_never_refits(tmp_path, monkeypatch, method, reference):
-    index = CSLSIndex.build(STORED, reference, kind="hnsw", method=method, low_memory=True)
+    index = PlainIndex.build(STORED, reference, kind="hnsw", method=method, low_memory=True)
     index.remove([3])
     index.save(tmp_path / "ünï.csls")
     monkeypatch.delattr(model, "_nearest_means")
@@ -54,7 +115,7 @@ def test_loading_never_refits(tmp_path, monkeypatch, method, reference):
 
 def test_hnswlib_keeps_its_ef(tmp_path):
     engine = hnswlib_index("cosine", STORED, M=3)
-    index = CSLSIndex(engine, REFERENCE)
+    index = PlainIndex(engine, REFERENCE)
     engine.set_ef(500)
     index.save(tmp_path / "index")
     loaded = CSLSIndex.load(tmp_path / "index")
@@ -65,7 +126,7 @@ def test_hnswlib_keeps_its_ef(tmp_path):
 def test_a_sidecar_needs_its_index_and_leaves_its_file_alone(tmp_path):
     engine, own_file = faiss_index("Flat", STORED), tmp_path / "index.faiss"
     faiss.write_index(engine, str(own_file))
-    index = CSLSIndex(engine, REFERENCE)
+    index = PlainIndex(engine, REFERENCE)
     with pytest.raises(FileExistsError, match="only copy"):
         index.save(own_file, include_index=False)
     index.save(tmp_path / "sidecar", include_index=False)
@@ -84,7 +145,7 @@ def test_saving_over_a_mapped_file_destroys_nothing(tmp_path):
     faiss.write_index(faiss_index("SQ8", STORED), str(path))
     np.save(tmp_path / "v.npy", STORED)
     vectors = np.load(tmp_path / "v.npy", mmap_mode="r")
-    index = CSLSIndex(
+    index = PlainIndex(
         faiss.read_index(str(path), from_faiss("IO_FLAG_MMAP_IFC")), REFERENCE, vectors=vectors
     )
     with pytest.raises(FileExistsError):
@@ -102,7 +163,7 @@ def test_on_disk_lists_are_never_written(tmp_path):
     engine.replace_invlists(lists)
     engine.add(STORED)
     before = (tmp_path / "lists").read_bytes()
-    index = CSLSIndex(engine, REFERENCE)
+    index = PlainIndex(engine, REFERENCE)
     index.remove([0])
     expected = oracle.csls(QUERIES, STORED[1:], REFERENCE)
     oracle.assert_exact(index.search(QUERIES, candidates=300), expected, np.arange(1, 600))
@@ -114,7 +175,7 @@ def test_on_disk_lists_are_never_written(tmp_path):
 
 def test_every_changed_byte_and_every_truncation_is_refused(tmp_path):
     path = tmp_path / "index"
-    CSLSIndex.build(STORED[:3, :4], REFERENCE[:12, :4]).save(path)
+    PlainIndex.build(STORED[:3, :4], REFERENCE[:12, :4]).save(path)
     whole = path.read_bytes()
     for place in range(len(whole)):
         for damaged in (
@@ -140,7 +201,7 @@ def test_a_newer_or_impossible_header(tmp_path, offset, value, message):
 
 @pytest.mark.parametrize("kind", ["flat", "hnswlib"])
 def test_a_failing_write_keeps_the_old_file(tmp_path, kind):
-    old, new = (CSLSIndex.build(rows, REFERENCE, kind=kind) for rows in (STORED[:20], STORED))
+    old, new = (PlainIndex.build(rows, REFERENCE, kind=kind) for rows in (STORED[:20], STORED))
     old.save(tmp_path / "index")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
@@ -156,7 +217,7 @@ def test_a_failing_write_keeps_the_old_file(tmp_path, kind):
 
 
 def test_saving_keeps_permissions_and_links(tmp_path):
-    index = CSLSIndex.build(STORED, REFERENCE)
+    index = PlainIndex.build(STORED, REFERENCE)
     (tmp_path / "index").touch(0o600)
     (tmp_path / "link").symlink_to("index")
     index.save(tmp_path / "link")

@@ -21,6 +21,7 @@ _SUPPORTED = (
     | {f"IndexHNSW{codes}" for codes in ("", "Flat", "SQ", "PQ", "RaBitQ")}
     | {"IndexRefine", "IndexRefineFlat"}
 )
+_ANY_SIZE = ctypes.c_char * (1 << 46)  # ctypes would make a class for every size
 
 
 def type_name(index: Any) -> str:
@@ -97,8 +98,7 @@ def memory(pointer: Any, count: int, dtype: Any) -> np.ndarray:
     """A view, which dangles once FAISS reallocates."""
     if not count:
         return np.empty(0, dtype)
-    size = count * np.dtype(dtype).itemsize
-    return np.frombuffer((ctypes.c_char * size).from_address(int(pointer)), dtype)
+    return np.frombuffer(_ANY_SIZE.from_address(int(pointer)), dtype, count)
 
 
 def owns(vector: Any) -> bool:
