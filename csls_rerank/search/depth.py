@@ -20,7 +20,6 @@ from .base import Strategy
 _SMALL, _MOST = 48, 1 << 16
 _NO_GAIN = 0.002
 _TIE = 2e-6
-_FIRST_SLACK = 0.004  # one result a query is a noisier measure than ten
 _BLENDED = 8  # stored vectors in a made-up query
 log = logging.getLogger(__name__)
 
@@ -77,7 +76,7 @@ class _Group(NamedTuple):
         right = (found.ids[:, :, None] == ids[:, None, :]).any(axis=2)
         right |= np.abs(found.scores - scores[:, -1:]) < _TIE
         first = (found.ids == ids[:, :1]).any(axis=1) | (found.scores[:, 0] > scores[:, 0] - _TIE)
-        return min(float(right.mean()), float(first.mean()) + _FIRST_SLACK)
+        return min(float(right.mean()), float(first.mean()))
 
 
 def _groups(strategy: Strategy, search: Search, probes: Probes) -> list[_Group]:

@@ -47,7 +47,7 @@ def test_hamming_pq_is_refused_whenever_it_is_switched_on():
             call()
 
 
-@pytest.mark.parametrize("codes", ["Flat", "SQ8"])
+@pytest.mark.parametrize("codes", ["Flat", "PQ16x4fs"])
 def test_a_filter_reaches_every_list_behind_an_ivf_quantizer(codes):
     index = PlainIndex(made(f"IVF16(IVF4,Flat),{codes}", nprobe=2), REFERENCE)
     for allowed in (np.arange(0, 700, 70), np.flatnonzero(STORED @ QUERIES[0] < 0)):

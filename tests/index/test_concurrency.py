@@ -177,4 +177,5 @@ def test_wrappers_of_one_engine_share_its_lock_and_notice_each_other(kind):
     with pytest.raises(RuntimeError, match="another wrapper"):
         first.search(QUERIES)
     first.refit()
-    np.testing.assert_array_equal(first.cosine_search(QUERIES, 1).ids[:, 0], 300 + np.arange(12))
+    ids = np.arange(12) + (288 if kind.spec == "Flat" else 300)  # Flat renumbers
+    np.testing.assert_array_equal(first.cosine_search(QUERIES, 1).ids[:, 0], ids)

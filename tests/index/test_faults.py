@@ -1,5 +1,6 @@
 """A call that fails at any step leaves the old index or the new one, and no lock held."""
 
+import inspect
 import io
 import os
 import pickle
@@ -44,6 +45,8 @@ def at_step(action, call, skip):
 
     def watch(frame, event, _):
         step = frame.f_code, frame.f_lasti
+        if event == "call" and step[0].co_flags & inspect.CO_GENERATOR:  # perhaps only to close it
+            return
         if event in ("call", "c_return") and PACKAGE in step[0].co_filename and step not in skip:
             sys.setprofile(None)
             skip.add(step)
