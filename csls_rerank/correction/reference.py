@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..exact.nearest import WORTH_CODING, Columns
+from ..exact.nearest import WORTH_CODING, WORTH_TURNING, Columns
 from ..inputs import unit_vectors
 from ..kernels.repeats import AXES, SAME_DISTANCE_SQUARED, Tree, count_repeats, project
 from ..support.arrays import block_ranges, centre_of
@@ -38,14 +38,14 @@ class Reference:
         """Prepared for rows like these."""
         with self._coding:
             if self._coded is None and len(rows) >= WORTH_CODING:
-                self._coded = Columns(self.vectors, centre_of(rows), threads)
+                turn = rows.size >= WORTH_TURNING
+                self._coded = Columns(self.vectors, centre_of(rows), threads, turn)
         return self._coded or Columns(self.vectors, None, threads)
 
     def columns_about(self, row_centre: np.ndarray, threads: int) -> Columns:
         """Coded for this very centre, so that estimates are the same in every process."""
         with self._coding:
-            panels = self._coded and self._coded.panels
-            if not self._coded or (panels and not np.array_equal(panels.centres[0], row_centre)):
+            if not self._coded or not np.array_equal(self._coded.row_centre, row_centre):
                 self._coded = None
                 self._coded = Columns(self.vectors, row_centre, threads)
             return self._coded

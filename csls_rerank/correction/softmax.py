@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..exact.nearest import SMALL_JOB, Columns
-from ..kernels.products import PANEL, TILE_ROWS
+from ..exact.nearest import Columns
+from ..exact.passes import SMALL_JOB
 from ..kernels.softmax import Shares, softmax_rows
+from ..kernels.tiles import PANEL, TILE_ROWS
 from ..support.arrays import NO_FLOATS, sample_rows
 from ..support.threads import even_chunk, run_chunks, serial_blas
 from .blocks import Block, Blocks
@@ -21,7 +22,6 @@ _PROBES = 128
 _LISTED_PART = 1 / 16  # of the most large shares that a row could have
 _LEAST_SPREAD = 1e-3
 _TOLERATED_NOISE = 0.1  # of an int8 estimate, as a share of the temperature
-_ZEROS = np.zeros(PANEL, np.float32)
 
 
 class Scale(NamedTuple):
@@ -97,7 +97,7 @@ def softmax_block(
             if reference.is_self:
                 np.fill_diagonal(strip[:, block.start + start :], -1e30)
             shares = Shares(levels[rows], counts[rows], columns[: len(strip) * most], values, part)
-            softmax_rows(strip, offsets, _ZEROS, temperature, large, shares)
+            softmax_rows(strip, offsets, temperature, large, shares)
             used = counts[rows].sum()
             listed[start] = columns[:used].copy(), values[:used].copy()
         with adding:

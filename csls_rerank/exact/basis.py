@@ -14,6 +14,7 @@ from ..support.threads import serial_blas
 _SAMPLE_VALUES = 1 << 22
 _MOST_DIRECTIONS = 400
 _PROBES = 192  # rows that tell a flat spectrum
+_LEFT_OUT = 0.075  # of the energy: more lets too many pairs through the screen
 
 
 class Spectrum(NamedTuple):
@@ -81,5 +82,39 @@ class Projection:
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         out = np.empty((len(vectors), len(self.panels) * PANEL), np.float32)
-        project(vectors, self.panels, out)
+        project(np.ascontiguousarray(vectors), self.panels, out)
         return np.ascontiguousarray(out[:, : self.width])
+
+
+class Mirror:
+    """A reflection that takes the span of some directions to the first `width` coordinates.
+
+    It keeps all products, and costs far less than a full rotation. It also mixes the
+    directions, which evens the coordinates' sizes, so that they lose less in rounding.
+    """
+
+    def __init__(self, directions: np.ndarray, others: float = 1) -> None:
+        """`others` is over how many directions the rest of the energy spreads, in effect."""
+        (self.width, d), self.others = directions.shape, others
+        with serial_blas():
+            # Of all bases of the span, the one most opposed to those axes is the best conditioned.
+            left, _, right = np.linalg.svd(directions[:, : self.width].astype(np.float64))
+            normals = (left @ right).T @ directions + np.eye(self.width, d)
+            normals = np.linalg.qr(normals.T)[0]
+        self._along, self._back = Projection(normals.T), Projection(-2 * normals)
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> Mirror | None:
+        """For the fewest directions that leave little out; None if that takes over half."""
+        spectrum = spectrum_of(vectors)
+        left_out = spectrum.total - np.cumsum(spectrum.energies)
+        for width in range(16, min(len(left_out), vectors.shape[1] // 2) + 1, 16):
+            if left_out[width - 1] <= _LEFT_OUT * spectrum.total:
+                others = left_out[width - 1] / max(spectrum.energies[width - 1], 1e-12)
+                return cls(spectrum.directions[:width], max(others, 1))
+        return None
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        turned = self._back(self._along(vectors))
+        turned += vectors
+        return turned

@@ -1,60 +1,64 @@
-"""Int8 codes of centred unit vectors, with the terms that bound their error."""
+"""Int8 codes of centred unit vectors, with the terms that bound their error.
+
+With x' and y' the vectors less their sides' centres cx and cy,
+
+    x . y = x' . y' + (x . cy) + (y' . cx)
+
+where the last two are the SHIFT of each side. Centring keeps errors small on encoders whose
+vectors all point the same way. The first `width` dimensions of each side are rounded to
+SCALE * code. Call what rounding loses `lost`, what was rounded `kept`, and the other dimensions
+`rest`. The coded product then differs from x' . y' by at most
+
+    |lost x| |kept y| + |kept x| |lost y| + |rest x| |rest y|  <=  SLACK(x) * SLACK(y)
+
+by Cauchy-Schwarz twice, with  SLACK ** 2 = |lost| ** 2 / r + |kept| ** 2 * r + |rest| ** 2.
+That holds for any r > 0, and is tightest where r is |lost| / |kept|.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .compiling import Codes, CubeOut, Int32MatrixOut, Matrix, MatrixOut, kernel, step, vector_step
-from .products import PANEL, SPAN, TILE_ROWS, full_tile, row_tile
+from . import isa
+from .compiling import (
+    Codes,
+    CubeOut,
+    FloatsOut,
+    Int32MatrixOut,
+    Ints,
+    Matrix,
+    MatrixOut,
+    kernel,
+    rare_step,
+    vector_step,
+)
 from .simd import dot_and_square
+from .tiles import PANEL
+from .vectors import inverse_length
 
+SCALE, SHIFT, SLACK, LEAD_SLACK = 0, 1, 2, 3  # the last is for the leading dimensions alone
+ROUNDING = 1e-5  # in SLACK ** 2: covers float32 rounding in the bounds and in the exact cosines
+_RATIO = 0.01  # r
 ROW_SIDE, COLUMN_SIDE = 0, 1
-# The AVX2 tile has two 16-bit sums for a span, which take its dimensions in alternate pairs.
+_OFFSET, _SPAN = isa.chosen().OFFSET, isa.chosen().SPAN
+# A tile with spans has two 16-bit sums for each, which take its dimensions in alternate pairs.
 # If both sides' codes there have a length of at most 181, the sum is at most 181 ** 2 < 2 ** 15.
 # Rounding adds at most 4 to that length.
-_NARROW_LENGTH = 177
-_NARROW_ROW_LEVEL = 63  # two products with a column's byte must fit in 16 bits too
-
-
-class Quantised(NamedTuple):
-    """One vector v, less its side's centre, as `scale * code` plus a residual.
-
-    With x' and y' the centred vectors, and cx and cy the centres,
-
-        x . y = x' . y' + (x . cy) + (y' . cx)
-
-    where the last two are the `shift` of each side. By Cauchy-Schwarz, the coded product
-    differs from x' . y' by at most  residual(x) * length(y) + length(x) * residual(y).
-    Centring keeps that small on encoders whose vectors all point the same way.
-    """
-
-    scale: float
-    shift: float
-    length: float  # at least that of both the centred and the coded vector
-    residual: float
-    code_total: float
+_SPAN_LENGTH = 177
+_ROW_TOP = 63 if _SPAN else 127  # two products with a column's byte must fit in 16 bits too
 
 
 class Panels(NamedTuple):
-    """Column codes, 64 to a panel, interleaved four bytes at a time as the tile reads them."""
+    """The columns' codes, 64 to a panel, interleaved as the tile reads them."""
 
     words: Int32MatrixOut  # (panel, groups of four dimensions * 64)
-    terms: CubeOut  # (panel, the first four fields of Quantised, 64)
+    terms: CubeOut  # (panel, term, 64)
     centres: MatrixOut  # (side, d)
 
 
-@vector_step
-def _longest_half_span(vector: np.ndarray, inverse: np.float32, centre: np.ndarray) -> np.float32:
-    longest = np.float32(1e-36)
-    for first in range(0, len(vector), SPAN):
-        values, centres = vector[first : first + SPAN], centre[first:]
-        whole, half = np.float32(0), np.float32(0)
-        for j in range(len(values)):
-            centred = values[j] * inverse - centres[j]
-            whole += centred * centred
-            half += centred * centred * np.float32(np.int32(j) >> 1 & 1)
-        longest = max(longest, half, whole - half)
-    return np.sqrt(longest)
+def code_bytes(width: int) -> int:
+    """Room for a row's codes, and for the values that the tile's sums start from."""
+    return 4 * (-(-width // 4) + 1 + (-(-width // _SPAN) if _SPAN else 0))
 
 
 @vector_step
@@ -73,94 +77,155 @@ def round_row(values: np.ndarray, top: int, code: np.ndarray) -> tuple[np.float3
 
 
 @vector_step
-def quantise(
-    vectors: np.ndarray, row: int, centres: np.ndarray, side: int, narrow: bool, code: np.ndarray
-) -> Quantised:
-    """`narrow` keeps the codes small enough for the AVX2 tile."""
-    d = vectors.shape[1]
-    vector, centre, other = vectors[row], centres[side], centres[1 - side]
-    inverse = np.float32(1) / np.sqrt(dot_and_square(vector, 0, vector, 0, d)[0])
-    largest, shift, square = np.float32(1e-20), np.float32(0), np.float32(0)
-    for j in range(d):
-        centred = vector[j] * inverse - centre[j]
-        size = abs(centred)
-        largest = size if size > largest else largest
-        shift += centred * other[j]
-        square += centred * centred
-    if side == ROW_SIDE:
-        shift += dot_and_square(centre, 0, other, 0, d)[0]
-    top = np.float32(_NARROW_ROW_LEVEL if narrow and side == ROW_SIDE else 127)
-    steps = top / largest
-    if narrow:
-        steps = min(steps, np.float32(_NARROW_LENGTH) / _longest_half_span(vector, inverse, centre))
-    scale = np.float32(1) / steps
-    lost, total = np.float32(0), np.float32(0)
-    for j in range(d):
-        centred = vector[j] * inverse - centre[j]
-        level = min(max(np.rint(centred * steps), -top), top)
-        code[j] = np.int32(level)
-        error = centred - level * scale
+def _top_within_spans(values: np.ndarray) -> np.float32:
+    """The largest code at which no 16-bit sum can overflow."""
+    largest, longest = np.float32(1e-36), np.float32(1e-36)
+    for first in range(0, len(values), _SPAN):
+        span, whole, half = values[first : first + _SPAN], np.float32(0), np.float32(0)
+        for j in range(len(span)):
+            square = span[j] * span[j]
+            largest = square if square > largest else largest
+            whole += square
+            half += square * np.float32(np.int32(j) >> 1 & 1)
+        longest = max(longest, half, whole - half)
+    return np.float32(_SPAN_LENGTH) * np.sqrt(largest / longest)
+
+
+@vector_step
+def _centre(vector: np.ndarray, centres: np.ndarray, side: int, centred: np.ndarray) -> np.float32:
+    """Normalises and centres a vector, and returns its SHIFT."""
+    inverse = inverse_length(dot_and_square(vector, 0, vector, 0, len(vector))[1])
+    centre, other, shift = centres[side], centres[1 - side], np.float32(0)
+    for j in range(len(vector)):
+        unit = vector[j] * inverse
+        centred[j] = unit - centre[j]
+        shift += (unit - np.float32(side) * centre[j]) * other[j]
+    return shift
+
+
+@vector_step
+def _slack(centred: np.ndarray, code: np.ndarray, scale: np.float32, width: int) -> np.float32:
+    lost, kept, rest, others = np.float32(0), np.float32(0), np.float32(0), centred[width:]
+    for j in range(width):
+        error = centred[j] - np.float32(code[j]) * scale
         lost += error * error
-        total += level
-    residual = np.sqrt(lost)
-    return Quantised(scale, shift, np.sqrt(square) + residual, residual, total)
+        kept += centred[j] * centred[j]
+    for j in range(len(others)):
+        rest += others[j] * others[j]
+    longer = np.sqrt(kept) + np.sqrt(lost)  # than both the vector and its coded form
+    return np.float32(np.sqrt(lost / _RATIO + longer * longer * _RATIO + rest + ROUNDING))
 
 
-@step
-def _write_starts(code: np.ndarray, d: int) -> None:
-    """Panels hold code + 128, so each 16-bit sum starts at -128 times its codes' total."""
-    place = (d + 3) // 4 * 4
-    for first in range(0, d, SPAN):
-        values, whole, second = code[first : min(first + SPAN, d)], np.int32(0), np.int32(0)
-        for j in range(len(values)):
-            whole = np.int32(whole + values[j])
-            second = np.int32(second + (values[j] if j & 2 else 0))
-        for total in (np.int32(whole - second), second):
-            code[place], code[place + 1] = -128 * total, -128 * total >> 8
-            place += 2
+@rare_step
+def _write_starts(code: np.ndarray, width: int, total: int) -> None:
+    """Panels hold code + OFFSET, so each sum starts at -OFFSET times its codes' total."""
+    place = (width + 3) // 4 * 4
+    for j in range(width, place):
+        code[j] = 0
+    for byte in range(4):
+        code[place + byte] = -_OFFSET * total >> 8 * byte
+    if _SPAN:
+        for first in range(0, width, _SPAN):
+            span, whole, second = code[first : min(first + _SPAN, width)], np.int32(0), np.int32(0)
+            for j in range(len(span)):
+                whole = np.int32(whole + span[j])
+                second = np.int32(second + (span[j] if j & 2 else 0))
+            place += 4
+            for at, half in ((place, np.int32(whole - second)), (place + 2, second)):
+                code[at], code[at + 1] = -_OFFSET * half, -_OFFSET * half >> 8
 
 
-def code_width(d: int, side: int, narrow: bool) -> int:
-    return -(-d // 4) * 4 + (4 * -(-d // SPAN) if narrow and side == ROW_SIDE else 0)
+@rare_step
+def encode_rows(
+    vectors: np.ndarray, centres: np.ndarray, width: int, centred: np.ndarray,
+    codes: np.ndarray, terms: np.ndarray,
+) -> None:  # fmt: skip
+    """Codes the first `width` dimensions. `centred` is scratch space for one vector."""
+    for row in range(len(vectors)):
+        shift, top = _centre(vectors[row], centres, np.int64(ROW_SIDE), centred), np.int64(_ROW_TOP)
+        if _SPAN:
+            top = min(top, np.int64(_top_within_spans(centred[:width])))
+        scale, total = round_row(centred[:width], top, codes[row])
+        terms[row, SCALE], terms[row, SHIFT] = scale, shift
+        terms[row, SLACK] = _slack(centred, codes[row], scale, width)
+        _write_starts(codes[row], width, total)
+
+
+@kernel
+def encode_columns(
+    vectors: Matrix, first: int, lead: int, centred: FloatsOut, code: Codes, panels: Panels
+) -> None:
+    """Writes the panels from column `first`. `centred` and `code`, all zeros, are scratch space."""
+    d, words = vectors.shape[1], code[0].view(np.int32)
+    for row in range(len(vectors)):
+        shift = _centre(vectors[row], panels.centres, np.int64(COLUMN_SIDE), centred)
+        top = np.int64(127)
+        if _SPAN:
+            top = min(top, np.int64(_top_within_spans(centred)))
+        scale = round_row(centred, top, code[0])[0]
+        panel, lane = (first + row) // PANEL, np.uint64((first + row) % PANEL)
+        target, terms = panels.words[panel], panels.terms[panel]
+        for group in range(np.uint64(len(words))):
+            target[group * np.uint64(PANEL) + lane] = words[group] ^ _OFFSET * 0x01010101
+        terms[SCALE, lane], terms[SHIFT, lane] = scale, shift
+        terms[SLACK, lane] = _slack(centred, code[0], scale, d)
+        if lead:
+            terms[LEAD_SLACK, lane] = _slack(centred, code[0], scale, lead)
+
+
+@kernel
+def copy_columns(source: Panels, columns: Ints, first: int, target: Panels) -> None:
+    """Writes the listed columns side by side, from column `first`."""
+    i, step = 0, np.uint64(PANEL)
+    while i < len(columns):
+        panel, lane = columns[i] // PANEL, columns[i] % PANEL
+        new_panel, new_lane = (first + i) // PANEL, (first + i) % PANEL
+        run, longest = 1, min(PANEL - lane, PANEL - new_lane, len(columns) - i)
+        while run < longest and columns[i + run] == columns[i] + run:
+            run += 1
+        words, new_words = source.words[panel, lane:], target.words[new_panel, new_lane:]
+        groups = np.uint64(source.words.shape[1] // PANEL)
+        if run < 8:
+            for j in range(np.uint64(run)):
+                for group in range(groups):
+                    new_words[group * step + j] = words[group * step + j]
+        else:
+            for group in range(groups):
+                for j in range(np.uint64(run)):
+                    new_words[group * step + j] = words[group * step + j]
+        for term in range(source.terms.shape[1]):
+            for j in range(run):
+                target.terms[new_panel, term, new_lane + j] = source.terms[panel, term, lane + j]
+        i += run
+
+
+class Quantised(NamedTuple):
+    scale: float
+    shift: float
+    code_total: float
+
+
+@vector_step
+def quantise(
+    vectors: np.ndarray, row: int, centres: np.ndarray, side: int, _: bool, code: np.ndarray
+) -> Quantised:
+    """One vector's codes side by side, as the walk reads them."""
+    d, vector, centre, other = vectors.shape[1], vectors[row], centres[side], centres[1 - side]
+    inverse = inverse_length(dot_and_square(vector, 0, vector, 0, d)[1])
+    largest, shift, total = np.float32(1e-20), np.float32(0), np.float32(0)
+    for j in range(d):
+        largest = max(largest, abs(vector[j] * inverse - centre[j]))
+        shift += (vector[j] * inverse - np.float32(side) * centre[j]) * other[j]
+    for j in range(d):
+        code[j] = np.int32(np.rint((vector[j] * inverse - centre[j]) * (np.float32(127) / largest)))
+        total += np.float32(code[j])
+    return Quantised(largest / np.float32(127), shift, total)
 
 
 @kernel
 def encode(
-    vectors: Matrix, centres: Matrix, side: int, narrow: bool, codes: Codes, terms: MatrixOut
+    vectors: Matrix, centres: Matrix, side: int, _: bool, codes: Codes, terms: MatrixOut
 ) -> None:
-    """Keeps as many fields of `Quantised` as `terms` has columns."""
     for row in range(len(vectors)):
-        fields = quantise(vectors, row, centres, side, narrow, codes[row])
-        for field in range(terms.shape[1]):
-            terms[row, field] = fields[field]
-        if narrow and side == ROW_SIDE:
-            _write_starts(codes[row], vectors.shape[1])
-
-
-@step
-def next_tile(
-    codes: np.ndarray,
-    row_terms: np.ndarray,
-    row: int,
-    words: np.ndarray,
-    terms: np.ndarray,
-    bounds: np.ndarray,
-) -> int:
-    """Bounds one panel's cosines for the next few rows, and returns how many rows that was."""
-    stride, width = codes.shape[1], len(words) // (PANEL // 4)
-    if row + TILE_ROWS <= len(codes):
-        full_tile(codes[row], stride, row_terms[row], words, width, terms, bounds)
-        return TILE_ROWS
-    row_tile(codes[row], stride, row_terms[row], words, width, terms, bounds)
-    return 1
-
-
-@kernel
-def interleave(words: Int32MatrixOut, terms: MatrixOut, first: int, panels: Panels) -> None:
-    """Writes encoded columns, viewed as 4-byte words, into the panels from column `first`."""
-    for row in range(len(words)):
-        panel, lane = (first + row) // PANEL, (first + row) % PANEL
-        for group in range(words.shape[1]):
-            panels.words[panel, group * PANEL + lane] = words[row, group] ^ 0x80808080
-        for field in range(4):
-            panels.terms[panel, field, lane] = terms[row, field]
+        coded = quantise(vectors, row, centres, side, _, codes[row])
+        terms[row, SCALE], terms[row, SHIFT] = coded.scale, coded.shift

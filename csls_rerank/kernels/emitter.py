@@ -33,6 +33,12 @@ class Emitter:
             pointer = self.builder.gep(pointer, [I64(offset) if type(offset) is int else offset])
         return pointer
 
+    def floats_at(self, address: Any) -> Any:
+        """A float32 pointer, from an array or from an address held as an integer."""
+        if isinstance(address.type, ir.IntType):
+            return self.builder.inttoptr(address, F32.as_pointer())
+        return address
+
     def load(self, kind: Any, pointer: Any, *offsets: Any) -> Any:
         address = self.builder.bitcast(self.at(pointer, *offsets), kind.as_pointer())
         return self.builder.load(address, align=1)

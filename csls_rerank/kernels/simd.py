@@ -7,25 +7,31 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from . import isa
 from .emitter import F32, FLOATS, I8, I32, I64, LANES, Emitter, lowered
-from .products import PANEL
+from .tiles import PANEL
 
 
-def _passing(_: Any, values: Any, start: Any, offsets: Any, bar: Any, offset_bar: Any) -> Any:
-    """Bit j is set if value j of 64 reaches `bar`, or reaches `offset_bar` less its offset."""
+def lane_mask(e: Emitter, passed: list[Any]) -> Any:
+    """Four vectors of 16 comparisons, as the bits of one int64."""
+    builder = e.builder
+    while len(passed) > 1:
+        lanes = 2 * passed[0].type.count
+        order = ir.VectorType(I32, lanes)(list(range(lanes)))
+        passed = [
+            builder.shuffle_vector(*passed[i : i + 2], order) for i in range(0, len(passed), 2)
+        ]
+    return builder.bitcast(passed[0], I64)
 
-    def emit(e: Emitter, values: Any, start: Any, offsets: Any, bar: Any, offset_bar: Any) -> Any:
-        builder, mask = e.builder, I64(0)
-        bar, offset_bar = e.splat(bar), e.splat(offset_bar)
-        for part in range(0, PANEL, LANES):
-            other = builder.fadd(offset_bar, e.load(FLOATS, offsets, part))
-            lowest = e.extreme("<", bar, other)
-            passed = builder.fcmp_ordered(">=", e.load(FLOATS, values, start, part), lowest)
-            bits = builder.zext(builder.bitcast(passed, ir.IntType(LANES)), I64)
-            mask = builder.or_(mask, builder.shl(bits, I64(part)))
-        return mask
 
-    return lowered(types.int64, (values, start, offsets, bar, offset_bar), emit)
+def _passing(_: Any, values: Any, start: Any, bar: Any) -> Any:
+    """Bit j is set if value j of 64 reaches `bar`."""
+
+    def emit(e: Emitter, values: Any, start: Any, bar: Any) -> Any:
+        parts = (e.load(FLOATS, values, start, part) for part in range(0, PANEL, LANES))
+        return lane_mask(e, [e.builder.fcmp_ordered(">=", part, e.splat(bar)) for part in parts])
+
+    return lowered(types.int64, (values, start, bar), emit)
 
 
 def _insert_sorted(_: Any, values: Any, size: Any, value: Any) -> Any:
@@ -39,7 +45,9 @@ def _insert_sorted(_: Any, values: Any, size: Any, value: Any) -> Any:
 
         def body(position: Any, _: list[Any]) -> list[Any]:
             shifted = e.extreme("<", e.load(FLOATS, values, position, 1), value)
-            e.store(e.extreme(">", e.load(FLOATS, values, position), shifted), values, position)
+            # A select would become a masked store, which stalls the next load.
+            old = e.load(FLOATS, values, position)
+            e.store(e.call("llvm.maxnum.v16f32", FLOATS, old, shifted), values, position)
             return []
 
         e.fold(I64(0), size, LANES, [], body)
@@ -47,33 +55,53 @@ def _insert_sorted(_: Any, values: Any, size: Any, value: Any) -> Any:
     return lowered(types.none, (values, size, value), emit)
 
 
+def _dots(e: Emitter, vectors: list[Any], pairs: list[tuple[int, int]], length: Any) -> list[Any]:
+    """Dot products, each summed in one fixed order, so that every caller gets the same bits."""
+    builder = e.builder
+
+    def accumulate(kind: Any, fma: Any) -> Any:
+        def body(position: Any, sums: list[Any]) -> list[Any]:
+            parts = [e.load(kind, vector, position) for vector in vectors]
+            return [fma(parts[i], parts[j], x) for (i, j), x in zip(pairs, sums, strict=True)]
+
+        return body
+
+    def scalar_fma(a: Any, b: Any, c: Any) -> Any:
+        return builder.fadd(builder.fmul(a, b), c)
+
+    whole = builder.and_(length, I64(-LANES))
+    sums = e.fold(I64(0), whole, LANES, [FLOATS(None)] * len(pairs), accumulate(FLOATS, e.fma))
+    totals = [e.total(vector, builder.fadd) for vector in sums]
+    return e.fold(whole, length, 1, totals, accumulate(F32, scalar_fma))
+
+
 def _dot_and_square(_: Any, x: Any, x_start: Any, y: Any, y_start: Any, length: Any) -> Any:
-    """x . y and y . y, summed in one fixed order, so every caller gets the same bits."""
+    """x . y and y . y, where y is an array or an address."""
 
     def emit(e: Emitter, x: Any, x_start: Any, y: Any, y_start: Any, length: Any) -> Any:
-        builder = e.builder
-
-        def accumulate(kind: Any, fma: Any) -> Any:
-            def body(position: Any, sums: list[Any]) -> list[Any]:
-                a, b = e.load(kind, x, x_start, position), e.load(kind, y, y_start, position)
-                return [fma(a, b, sums[0]), fma(b, b, sums[1])]
-
-            return body
-
-        def scalar_fma(a: Any, b: Any, c: Any) -> Any:
-            return builder.fadd(builder.fmul(a, b), c)
-
-        whole = builder.and_(length, I64(-LANES))
-        sums = e.fold(I64(0), whole, LANES, [FLOATS(None)] * 2, accumulate(FLOATS, e.fma))
-        totals = [e.total(vector, builder.fadd) for vector in sums]
-        return tuple(e.fold(whole, length, 1, totals, accumulate(F32, scalar_fma)))
+        vectors = [e.at(x, x_start), e.at(e.floats_at(y), y_start)]
+        return tuple(_dots(e, vectors, [(0, 1), (1, 1)], length))
 
     return lowered(types.UniTuple(types.float32, 2), (x, x_start, y, y_start, length), emit)
 
 
+def _dot_tile(_: Any, units: Any, d: Any, members: Any, addresses: Any, out: Any) -> Any:
+    """A few numbered rows times the vectors at a few addresses, into rows of 64 products."""
+
+    def emit(e: Emitter, units: Any, d: Any, members: Any, addresses: Any, out: Any) -> None:
+        height, width = isa.chosen().DOTS
+        rows = [e.at(units, e.builder.mul(d, e.load(I64, members, i))) for i in range(height)]
+        columns = [e.floats_at(e.load(I64, addresses, j)) for j in range(width)]
+        pairs = [(i, height + j) for i in range(height) for j in range(width)]
+        for (i, j), dot in zip(pairs, _dots(e, rows + columns, pairs, d), strict=True):
+            e.store(dot, out, PANEL * i + j - height)
+
+    return lowered(types.none, (units, d, members, addresses, out), emit)
+
+
 def _prefetch(_: Any, array: Any, position: Any) -> Any:
     def emit(e: Emitter, array: Any, position: Any) -> None:
-        address = e.builder.bitcast(e.at(array, position), I8.as_pointer())
+        address = e.builder.bitcast(e.at(e.floats_at(array), position), I8.as_pointer())
         e.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     return lowered(types.none, (array, position), emit)
@@ -106,6 +134,7 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
 passing: Any = intrinsic(_passing)
 insert_sorted: Any = intrinsic(_insert_sorted)
 dot_and_square: Any = intrinsic(_dot_and_square)
+dot_tile: Any = intrinsic(_dot_tile)
 prefetch: Any = intrinsic(_prefetch)
 shift_up: Any = intrinsic(_shift_up)
 lowest_bit: Any = intrinsic(_lowest_bit)

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .codes import Panels, next_tile
 from .compiling import (
-    Codes,
     DoublesOut,
     Floats,
     FloatsOut,
@@ -20,8 +18,8 @@ from .compiling import (
     step,
     vector_step,
 )
-from .products import PANEL
 from .simd import lowest_bit, passing, power_of_two
+from .tiles import PANEL
 
 _FLOOR = -100.0  # in powers of two: keeps every share above float32's slow denormals
 _BLOCK = 16 * PANEL  # terms summed in float32 before they go to a float64 total
@@ -39,22 +37,6 @@ class Shares(NamedTuple):
     columns: Int32sOut  # of the large shares, row after row
     values: FloatsOut
     rest: FloatsOut  # of each column: the total of its other shares
-
-
-@kernel
-def estimate_strip(
-    codes: Codes, row_terms: MatrixOut, panels: Panels, tile: FloatsOut, strip: MatrixOut
-) -> None:
-    """Int8 estimates of the cosines. The rows' error terms must be zero."""
-    for panel in range(strip.shape[1] // PANEL):
-        words, terms, row = panels.words[panel], panels.terms[panel], 0
-        while row < len(codes):
-            height = next_tile(codes, row_terms, row, words, terms, tile)
-            for i in range(height):
-                source, target = tile[i * PANEL :], strip[row + i, panel * PANEL :]
-                for lane in range(PANEL):
-                    target[lane] = source[lane]
-            row += height
 
 
 @vector_step
@@ -82,11 +64,11 @@ def _exponentiate(
 
 
 @step
-def _list_large(values: np.ndarray, zeros: np.ndarray, bar: np.float32, columns: np.ndarray) -> int:
+def _list_large(values: np.ndarray, bar: np.float32, columns: np.ndarray) -> int:
     """Lists the columns that reach `bar`, and returns their number, or -1 if they do not fit."""
     count = 0
     for first in range(0, len(values), PANEL):
-        mask = passing(values, first, zeros, bar, bar)
+        mask = passing(values, first, bar)
         while mask:
             if count == len(columns):
                 return -1
@@ -100,7 +82,6 @@ def _list_large(values: np.ndarray, zeros: np.ndarray, bar: np.float32, columns:
 def softmax_rows(
     strip: MatrixOut,
     offsets: Floats,
-    zeros: Floats,
     temperature: float,
     large: float,
     shares: Shares,
@@ -123,7 +104,7 @@ def softmax_rows(
         columns = shares.columns[used : used + room]
         bar, listed = np.float32(large * total), -1
         while listed < 0:  # a flat row has many large shares, but the rank-one term suits it
-            listed = _list_large(values, zeros, bar, columns)
+            listed = _list_large(values, bar, columns)
             bar *= np.float32(4)
         for column in columns[:listed]:
             shares.values[used] = values[column] * scale

@@ -52,7 +52,7 @@ def _multiply(
 
 
 def _code_tile(height: int) -> Any:
-    """The rows numbered in `members`, times `width` words of a panel, into `out` as int32."""
+    """The rows numbered in `members`, times `width` words of a panel, into `out` as float32."""
 
     def emit(
         e: Emitter, codes: Any, stride: Any, members: Any, panel: Any, width: Any, out: Any
@@ -66,7 +66,8 @@ def _code_tile(height: int) -> Any:
             sums = [starts[row] for row, _ in places]
             sums = _multiply(e, rows, e.at(panel, lane), places, I32, first, stop, sums, cpu.dot4)
             targets = (e.at(out, lane, PANEL * row + part) for row, part in places)
-            return zip([cpu.widen(e, total) for total in sums], targets, strict=True)
+            kind = ir.VectorType(F32, cpu.LANES)
+            return zip([builder.sitofp(cpu.widen(e, x), kind) for x in sums], targets, strict=True)
 
         def block(lane: Any, places: Any) -> None:
             span_words = I64(cpu.SPAN // 4)
@@ -79,7 +80,7 @@ def _code_tile(height: int) -> Any:
                 stop = e.call("llvm.smin.i64", I64, builder.add(first, span_words), width)
                 span = builder.add(done, I64(1))
                 for total, target in span_sums(lane, places, first, stop, span):
-                    e.store(builder.add(e.load(total.type, target), total), target)
+                    e.store(builder.fadd(e.load(total.type, target), total), target)
 
         _each_block(e, height, block)
 
@@ -89,7 +90,6 @@ def _code_tile(height: int) -> Any:
     ) -> Any:
         return lowered(types.none, (codes, stride, members, panel, width, out), emit)
 
-    tile.emit = emit
     return tile
 
 

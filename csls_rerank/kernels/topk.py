@@ -1,86 +1,106 @@
-"""Exact top k from approximate products.
+"""Exact top k from bounds on the cosines.
 
-A tile of products, int8 or BLAS, bounds each cosine from both sides. A column stays pending
-while its upper bound reaches the row's k-th best lower bound, and only the columns still
-pending at the end are computed in float32. Each row has two lists, filled in the same pass:
-one by cosine, and one by cosine minus half the column's penalty.
+A column stays pending while its upper bound reaches the row's bar, the k-th best lower bound,
+and only the columns still pending at the end are computed in float32. Each row has two lists,
+filled in the same pass: one by cosine, and one by cosine minus half the column's penalty.
+
+A scan may guess lower bounds too high, to keep fewer columns. No column was lost if the k-th best
+exact value reaches the bar in the end. Otherwise the row has FAILED, and needs another scan.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .codes import Panels, next_tile
-from .compiling import (
-    Codes,
-    CubeOut,
-    Flags,
-    Floats,
-    FloatsOut,
-    IntCubeOut,
-    IntsOut,
-    Matrix,
-    MatrixOut,
-    kernel,
-    per_query_kernel,
-    rare_step,
-    step,
-    vector_step,
-)
+from ..support.arrays import aligned_zeros
+from .compiling import CubeOut, IntCubeOut, IntMatrixOut, MatrixOut, rare_step, step, vector_step
 from .heap import clear, keep, sort_best_first
-from .products import PANEL, TILE_ROWS
-from .simd import insert_sorted, lowest_bit, passing
-from .vectors import cosine, prefetch_row
+from .simd import dot_and_square, insert_sorted, prefetch
+from .tiles import PANEL
+from .vectors import inverse_length
 
 PLAIN, PENALISED = 0, 1
-ROUNDING = 1e-5  # covers float32 rounding in the bounds and in the exact cosines
+FAILED = -2  # in a failed row's first column of each list
 _SORTED_LIMIT = 32  # for a larger k, the bar rises only when the pending list is full
-# Planes of Lists.values; Lists.columns has the first two.
-BEST, PENDING, PENDING_LOWER, LOWER = 0, 1, 2, 3
-# Rows of Lists.panel: half penalties, then error terms of zero for the BLAS path.
-_OFFSETS, _ZEROS = 0, 1
+_UPPER, _LOWER = 0, 1
+COLUMN, ADDRESS = 0, 1
+_SPENT = 2
 
 
-class Lists(NamedTuple):
-    """Selection state. List `2 * row + kind` belongs to a row, with kind PLAIN or PENALISED."""
+class Found(NamedTuple):
+    """Each row's two lists, best first. A short one ends in -inf and -1."""
 
-    values: CubeOut  # (plane, list, capacity)
-    columns: IntCubeOut
-    counts: IntsOut  # pending columns of each list; last, the float32 cosines computed so far
+    plain_values: MatrixOut
+    plain_columns: IntMatrixOut
+    penalised_values: MatrixOut
+    penalised_columns: IntMatrixOut
+
+
+class Pending(NamedTuple):
+    """List `2 * row + kind` belongs to a row, with kind PLAIN or PENALISED."""
+
+    bounds: CubeOut  # (list, _UPPER or _LOWER, capacity)
+    places: IntCubeOut  # (list, COLUMN or ADDRESS of the float32 vector, capacity)
+    lowers: MatrixOut  # of each list: the k best lower bounds ascending, then infinities
     bars: MatrixOut  # (row, kind): what an upper bound must reach
-    bounds: FloatsOut  # of one int8 tile
-    panel: MatrixOut
-    plain_k: int
-    penalised_k: int
+    counts: IntMatrixOut  # of each row: the lengths of its lists, then its float32 cosines so far
 
 
-def new_lists(rows: int, plain_k: int, penalised_k: int) -> Lists:
-    capacity = 3 * max(plain_k, penalised_k) + PANEL
-    return Lists(
-        np.empty((4, 2 * rows, capacity), np.float32),
-        np.empty((2, 2 * rows, capacity), np.int64),
-        np.zeros(2 * rows + 1, np.int64),
+def new_pending(rows: int, room: int) -> Pending:
+    """Each list is thinned when it holds more than `room` columns."""
+    return Pending(
+        np.empty((2 * rows, 2, room + PANEL + 1), np.float32),
+        np.empty((2 * rows, 2, room + PANEL + 1), np.int64),
+        aligned_zeros((2 * rows, _SORTED_LIMIT + 16), np.float32),
         np.empty((rows, 2), np.float32),
-        np.empty(TILE_ROWS * PANEL, np.float32),
-        np.zeros((5, PANEL), np.float32),
-        plain_k,
-        penalised_k,
+        np.empty((rows, 3), np.int64),
     )
 
 
 @step
-def _size(lists: Lists, which: int) -> int:
-    return lists.penalised_k if which & 1 else lists.plain_k
+def _best(found: Found, row: int, kind: int) -> tuple[np.ndarray, np.ndarray]:
+    if kind == PLAIN:
+        return found.plain_values[row], found.plain_columns[row]
+    return found.penalised_values[row], found.penalised_columns[row]
 
 
 @rare_step
-def _start(lists: Lists) -> None:
-    for which in range(lists.values.shape[1]):
-        k = _size(lists, which)
-        clear(lists.values[BEST, which], lists.columns[BEST, which], k)
-        for i in range(k + 16):
-            lists.values[LOWER, which, i] = -np.inf if i < k else np.inf
-        lists.bars[which >> 1, which & 1] = -np.inf if k else np.inf
+def start_lists(pending: Pending, found: Found) -> None:
+    for row in range(len(found.plain_values)):
+        pending.counts[row, _SPENT] = 0
+        for kind in range(2):
+            values, columns = _best(found, row, kind)
+            clear(values, columns, len(values))
+            for i in range(pending.lowers.shape[1]):
+                pending.lowers[2 * row + kind, i] = -np.inf if i < len(values) else np.inf
+            pending.bars[row, kind] = -np.inf if len(values) else np.inf
+            pending.counts[row, kind] = 0
+
+
+@step
+def offer(
+    pending: Pending, row: int, kind: int, k: int, upper: np.float32, lower: np.float32,
+    column: int, address: int,
+) -> None:  # fmt: skip
+    """Keeps the column if it reaches the bar. A branch on that would often be mispredicted."""
+    which, count = np.uint64(2 * row + kind), np.uint64(pending.counts[row, kind])
+    pending.bounds[which, _UPPER, count], pending.bounds[which, _LOWER, count] = upper, lower
+    pending.places[which, COLUMN, count], pending.places[which, ADDRESS, count] = column, address
+    bar = pending.bars[row, kind]
+    pending.counts[row, kind] += upper >= bar
+    if k <= _SORTED_LIMIT and lower > bar:
+        insert_sorted(pending.lowers[which], k, lower)
+        pending.bars[row, kind] = max(bar, pending.lowers[which, 0])
+
+
+@step
+def is_full(pending: Pending, row: int, kind: int) -> bool:
+    return pending.counts[row, kind] + PANEL >= pending.bounds.shape[2]
+
+
+@step
+def has_failed(pending: Pending, row: int) -> bool:
+    return pending.counts[row, _SPENT] == FAILED
 
 
 @vector_step
@@ -98,186 +118,86 @@ def _reached_by(values: np.ndarray, k: int) -> np.float32:
 
 
 @rare_step
-def _thin(
-    lists: Lists,
-    which: int,
-    rows: np.ndarray,
-    vectors: np.ndarray,
-    penalties: np.ndarray,
-    room: int,
-) -> None:
-    """Drops outdated pending columns. If more than `room` remain, settles them in float32."""
-    row, kind, k = which >> 1, which & 1, _size(lists, which)
-    uppers, lowers = lists.values[PENDING, which], lists.values[PENDING_LOWER, which]
-    pending = lists.columns[PENDING, which]
-    bar, count = lists.bars[row, kind], 0
-    if _SORTED_LIMIT < k <= lists.counts[which]:
-        bar = lists.bars[row, kind] = max(bar, _reached_by(lowers[: lists.counts[which]], k))
-    for i in range(lists.counts[which]):
-        upper = uppers[i]
-        uppers[count], lowers[count], pending[count] = upper, lowers[i], pending[i]
-        count += upper >= bar
-    lists.counts[which] = count
-    if count <= room:
-        return
-
-    best, best_columns = lists.values[BEST, which], lists.columns[BEST, which]
-    # The leaders go first: their exact values rule out most of the others.
-    leaders = 0
-    for i in range(count):
-        if lowers[i] >= bar:
-            uppers[leaders], uppers[i] = uppers[i], uppers[leaders]
-            pending[leaders], pending[i] = pending[i], pending[leaders]
-            leaders += 1
-    i = 0
-    while i < count:
-        if i == leaders:
-            rest, count = count, leaders
-            for j in range(leaders, rest):
-                upper = uppers[j]
-                uppers[count], pending[count] = upper, pending[j]
-                count += upper >= best[0]
-            if i == count:
-                break
-        if i + 2 < count:
-            prefetch_row(vectors, pending[i + 2])
-        value = cosine(rows, row, vectors, pending[i])
-        if kind == PENALISED:
-            value -= np.float32(0.5) * penalties[pending[i]]
-        keep(best, best_columns, k, value, pending[i])
-        i += 1
-    lists.counts[-1] += count
-    lists.counts[which] = 0
-    lists.bars[row, kind] = max(bar, best[0])
-
-
-@step
-def _open_panel(
-    lists: Lists, first: int, stop: int, penalties: np.ndarray, eligible: np.ndarray
+def _move_to_front(
+    bounds: np.ndarray, places: np.ndarray, start: int, stop: int, side: int, bar: np.float32
 ) -> int:
-    """Loads the panel's offsets, and returns the mask of its columns that may be chosen."""
-    width = min(PANEL, stop - first)
-    if len(penalties):
-        for lane in range(width):
-            lists.panel[_OFFSETS, lane] = np.float32(0.5) * penalties[np.uint64(first + lane)]
-    if not len(eligible):
-        return -1 if width == PANEL else (1 << width) - 1
-    mask = 0
-    for lane in range(width):
-        mask |= np.int64(eligible[np.uint64(first + lane)]) << lane
-    return mask
-
-
-@step
-def _offer(
-    lists: Lists,
-    row: int,
-    values: np.ndarray,
-    start: int,
-    first: int,
-    open_lanes: int,
-    slack: np.float32,
-    row_terms: np.ndarray,
-    terms: np.ndarray,
-    rows: np.ndarray,
-    vectors: np.ndarray,
-    penalties: np.ndarray,
-) -> None:
-    """Offers a row the 64 columns from `first`. `values[start:] + slack` bounds them above."""
-    bars, offsets = lists.bars[row], lists.panel[_OFFSETS]
-    mask = open_lanes & passing(values, start, offsets, bars[0] - slack, bars[1] - slack)
-    while mask:
-        lane = lowest_bit(mask)
-        mask &= mask - 1
-        error = slack + row_terms[3] * terms[2, lane] + row_terms[2] * terms[3, lane]
-        for kind in range(2):
-            upper = values[start + lane] + slack - np.float32(kind) * offsets[lane]
-            if upper < bars[kind]:
-                continue
-            which, lower = 2 * row + kind, upper - error - error
-            count = lists.counts[which]
-            lists.values[PENDING, which, count] = upper
-            lists.values[PENDING_LOWER, which, count] = lower
-            lists.columns[PENDING, which, count] = first + lane
-            lists.counts[which] = count + 1
-            lowers = lists.values[LOWER, which]
-            if _size(lists, which) <= _SORTED_LIMIT:
-                insert_sorted(lowers, _size(lists, which), lower)
-                bars[kind] = max(bars[kind], lowers[0])
-            if count + 1 == len(lowers):
-                _thin(lists, which, rows, vectors, penalties, 3 * len(lowers) // 4)
+    """Within a list's `start:stop`, those whose bound reaches the bar. Returns where they end."""
+    end = np.uint64(start)
+    for i in range(np.uint64(start), np.uint64(stop)):
+        reaches = bounds[np.uint64(side), i] >= bar
+        for plane in range(2):
+            bounds[plane, end], bounds[plane, i] = bounds[plane, i], bounds[plane, end]
+            places[plane, end], places[plane, i] = places[plane, i], places[plane, end]
+        end += np.uint64(reaches)
+    return np.int64(end)
 
 
 @rare_step
-def _finish(lists: Lists, rows: np.ndarray, vectors: np.ndarray, penalties: np.ndarray) -> None:
-    for which in range(lists.values.shape[1]):
-        _thin(lists, which, rows, vectors, penalties, np.int64(0))
-        best = lists.values[BEST, which]
-        sort_best_first(best, lists.columns[BEST, which], _size(lists, which))
+def _compute(
+    bounds: np.ndarray, places: np.ndarray, start: int, stop: int, unit: np.ndarray,
+    penalties: np.ndarray, values: np.ndarray, columns: np.ndarray,
+) -> None:  # fmt: skip
+    """Offers the exact values of a list's `start:stop` to the heap of the best."""
+    for i in range(start - 3, stop):
+        if i + 3 < stop and bounds[_UPPER, i + 3] != bounds[_LOWER, i + 3]:
+            for position in range(0, len(unit) + 15, 16):
+                prefetch(places[ADDRESS, i + 3], position)
+        if i < start:
+            continue
+        value, column = bounds[_UPPER, i], places[COLUMN, i]
+        if value != bounds[_LOWER, i]:
+            dot, square = dot_and_square(unit, 0, places[ADDRESS, i], 0, len(unit))
+            value = dot * inverse_length(square)
+            if len(penalties):
+                value -= np.float32(0.5) * penalties[column]
+        keep(values, columns, len(values), value, column)
 
 
-@per_query_kernel
-def screen_codes(
-    rows: Matrix,
-    codes: Codes,
-    row_terms: MatrixOut,
-    vectors: Matrix,
-    panels: Panels,
-    start: int,
-    stop: int,
-    penalties: Floats,
-    eligible: Flags,
-    lists: Lists,
-    allowance: int,
-) -> bool:
-    """Fills the lists from columns `start` (a multiple of 64) to `stop`.
-
-    Gives up, returning False, once the bounds prove too loose to pay: after `allowance`
-    float32 cosines and one for every 32 pairs seen.
-    """
-    _start(lists)
-    for first in range(start, stop, PANEL):
-        open_lanes = _open_panel(lists, first, stop, penalties, eligible)
-        words, terms = panels.words[first // PANEL], panels.terms[first // PANEL]
-        row = 0
-        while open_lanes and row < len(rows):
-            height = next_tile(codes, row_terms, row, words, terms, lists.bounds)
-            for i in range(height):
-                _offer(
-                    lists, row + i, lists.bounds, i * PANEL, first, open_lanes,
-                    np.float32(ROUNDING), row_terms[row + i], terms, rows, vectors, penalties,
-                )  # fmt: skip
-            row += height
-        if lists.counts[-1] > allowance + (first - start) * len(rows) // 32:
-            return False
-    _finish(lists, rows, vectors, penalties)
-    return True
+@rare_step
+def thin(
+    pending: Pending, found: Found, row: int, kind: int, units: np.ndarray,
+    penalties: np.ndarray, room: int, budget: int,
+) -> None:  # fmt: skip
+    """Drops outdated pending columns. If more than `room` remain, settles them in float32, or
+    fails the row if that would take it past `budget` float32 cosines."""
+    values, columns = _best(found, row, kind)
+    bounds, places = pending.bounds[2 * row + kind], pending.places[2 * row + kind]
+    bar, count, zero = pending.bars[row, kind], pending.counts[row, kind], np.int64(0)
+    if _SORTED_LIMIT < len(values) <= count:
+        bar = max(bar, _reached_by(bounds[_LOWER, :count], len(values)))
+    count = _move_to_front(bounds, places, zero, count, np.int64(_UPPER), bar)
+    pending.bars[row, kind], pending.counts[row, kind] = bar, count
+    if count <= room:
+        return
+    pending.counts[row, kind] = 0
+    if pending.counts[row, _SPENT] + count > budget:
+        pending.counts[row, 1 - kind], pending.counts[row, _SPENT] = 0, FAILED
+        pending.bars[row, PLAIN] = pending.bars[row, PENALISED] = np.inf
+        return
+    # The leaders go first: their exact values rule out many of the others.
+    offsets = penalties[: len(penalties) * kind]
+    leaders = _move_to_front(bounds, places, zero, count, np.int64(_LOWER), bar)
+    _compute(bounds, places, zero, leaders, units[row], offsets, values, columns)
+    count = _move_to_front(bounds, places, leaders, count, np.int64(_UPPER), values[0])
+    _compute(bounds, places, leaders, count, units[row], offsets, values, columns)
+    pending.counts[row, _SPENT] += count
+    pending.bars[row, kind] = max(bar, values[0])
 
 
-@kernel
-def screen_products(
-    rows: Matrix,
-    products: Floats,
-    vectors: Matrix,
-    start: int,
-    stop: int,
-    slack: float,
-    penalties: Floats,
-    eligible: Flags,
-    lists: Lists,
-    is_first: bool,
-    is_last: bool,
-) -> None:
-    """Offers one BLAS tile, flattened and followed by 64 spare values, to the lists."""
-    if is_first:
-        _start(lists)
-    zeros = lists.panel[_ZEROS:]
-    for first in range(start, stop, PANEL):
-        open_lanes = _open_panel(lists, first, stop, penalties, eligible)
-        for row in range(len(rows)):
-            _offer(
-                lists, row, products, row * (stop - start) + first - start, first, open_lanes,
-                np.float32(slack), zeros[0], zeros, rows, vectors, penalties,
-            )  # fmt: skip
-    if is_last:
-        _finish(lists, rows, vectors, penalties)
+@step
+def finish_lists(pending: Pending, found: Found, units: np.ndarray, penalties: np.ndarray) -> int:
+    """Returns how many rows have failed."""
+    failures, zero, unlimited = 0, np.int64(0), np.int64(1 << 62)
+    for row in range(len(units)):
+        failed = False
+        for kind in range(2):
+            values, columns = _best(found, row, kind)
+            if len(values):
+                thin(pending, found, row, kind, units, penalties, zero, unlimited)
+                failed |= values[0] < pending.bars[row, kind]
+                sort_best_first(values, columns, len(values))
+        for kind in range(2 * failed):
+            for i in range(min(len(_best(found, row, kind)[1]), 1)):
+                _best(found, row, kind)[1][i] = FAILED
+        failures += failed
+    return failures

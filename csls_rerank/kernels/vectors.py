@@ -10,11 +10,17 @@ SAFE_SQUARES = (1e-24, 1e24)
 
 
 @step
+def inverse_length(square: np.float32) -> np.float32:
+    """0 for a zero vector, whose cosines are then 0."""
+    return np.float32(1) / np.sqrt(square) if square > 0 else np.float32(0)
+
+
+@step
 def cosine(units: np.ndarray, row: int, vectors: np.ndarray, column: int) -> np.float32:
     """Between a unit vector and a vector of any safe length."""
     d = units.shape[1]
     dot, square = dot_and_square(units, row * d, vectors, column * d, d)
-    return dot / np.sqrt(square)
+    return dot * inverse_length(square)
 
 
 @step

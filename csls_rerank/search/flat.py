@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Self
+import copy
+from typing import Any, Self
 
 import numpy as np
 
 from ..catalog.catalog import Catalog
 from ..catalog.changes import Change
-from ..exact.nearest import Columns
+from ..exact.nearest import WORTH_CODING, Columns
+from ..exact.passes import SMALL_JOB, new_found
 from ..exact.ranking import Found, score
-from ..support.arrays import centre_of
+from ..exact.results import SearchResult
+from ..exact.sorting import sorting_pays
+from ..exact.store import LEAST_TO_TURN, CodeStore
+from ..kernels.scan import scan_columns
+from ..kernels.scoring import score_lists
+from ..support.arrays import block_ranges, centre_of, sample_rows
 from .base import Request, Settings, Strategy
+from .scan import scan
 
 
 class Flat(Strategy):
@@ -20,28 +28,84 @@ class Flat(Strategy):
 
     def __init__(self, catalog: Catalog, settings: Settings) -> None:
         super().__init__(catalog, settings)
-        rows, self._first = catalog.engine.rows(), catalog.table.size
-        assert rows is not None
         centre = None if settings.queries is None else centre_of(settings.queries)
-        self._columns = Columns(rows, centre, settings.threads, catalog.length_error)
+        self._columns = Columns(self._rows(), centre, settings.threads, turn=True)
+        self._described = catalog.table.size  # vectors when the codes' centre and lead were chosen
+        self._prepared: list[tuple[Any, ...]] = []
 
-    def following(self, change: Change) -> Self:
-        twin = super().following(change)
-        twin._first = change.first_moved
-        return twin
-
-    def attach(self) -> None:
+    def _rows(self) -> np.ndarray:
         rows = self.catalog.engine.rows()
         assert rows is not None
-        self._columns.update(rows, self._first, self.catalog.length_error)
-        self._first = len(rows)
+        return rows
+
+    def following(self, change: Change) -> Self:
+        twin, codes, threads = super().following(change), self._columns.codes, self.settings.threads
+        twin._columns = copy.copy(self._columns)
+        if codes is None:
+            return twin
+        size = change.after.table.size
+        if change.kept is not None:
+            twin._columns.codes = codes.taken(change.kept, threads)
+        elif size < 2 * self._described:
+            twin._columns.codes = (
+                codes.extended(change.added, threads) if len(change.added) else codes
+            )
+        else:
+            twin._columns.codes, twin._described = self._recoded(change), size
+        return twin
+
+    def _recoded(self, change: Change) -> CodeStore:
+        """The earlier vectors may say little about the later ones."""
+        size, centre = change.after.table.size, self._columns.row_centre
+        assert centre is not None
+        sample = change.read(sample_rows(size, LEAST_TO_TURN))
+        codes = CodeStore.like(sample, centre, turn=True).with_room(size)
+        for start, stop in block_ranges(size, codes.d):
+            codes = codes.extended(change.read(np.arange(start, stop)), self.settings.threads)
+        return codes
+
+    def attach(self) -> None:
+        self._columns.vectors, self._prepared = self._rows(), []
 
     def cost(self, request: Request) -> float:
-        return self.catalog.held * self.catalog.engine.read_cost / 8
+        """A scan is chosen only where making the mask would cost more than it could save."""
+        return self.catalog.held * self.catalog.engine.read_cost / 256
 
     def search(self, queries: np.ndarray, request: Request, raw: np.ndarray) -> Found:
+        if len(queries) == 1 and request.allowed is None:
+            result = self._search_one(queries, request)
+            if result is not None:
+                return result, False
+        if self._columns.codes is None and len(queries) >= 2 * WORTH_CODING:
+            return scan(self, queries, request), False  # which codes one block at a time
         scoring, k = request.scoring, min(request.k, request.count)
         lists = self._columns.nearest(
-            queries, scoring.query_k, k, scoring.penalties, request.eligible
+            queries, scoring.query_k, k, scoring.penalties, request.eligible, request.allowed
         )
         return score(scoring, *lists, request.k, request.reciprocal), False
+
+    def _search_one(self, query: np.ndarray, request: Request) -> SearchResult | None:
+        """On a small index, planning costs more than the search, so a request's plan is kept."""
+        try:
+            prepared = self._prepared.pop()
+        except IndexError:
+            prepared = (None,)
+        if prepared[0] is not request:
+            prepared = self._prepare(request)
+        _, turned, arguments, found = prepared
+        result = None
+        if arguments and not scan_columns(query, turned(query), *arguments):
+            result = SearchResult(found[2].copy(), found[3].copy())
+            score_lists(request.scoring, found[0], *result, request.reciprocal)
+        self._prepared.append(prepared)
+        return result
+
+    def _prepare(self, request: Request) -> tuple[Any, ...]:
+        scoring, k = request.scoring, request.k
+        plan = self._columns.plan(1, k + scoring.query_k, scoring.penalties, request.eligible)
+        shared_out = plan.work(1) >= SMALL_JOB and self.settings.threads > 1
+        if shared_out or k > request.count or sorting_pays(k, plan.size):
+            return request, None, None, None
+        found = new_found(1, scoring.query_k, k)
+        arguments = plan.arguments(1, max(k, scoring.query_k), 0, plan.size)
+        return request, plan.turned, (*arguments, found), found

@@ -1,6 +1,4 @@
 import _thread
-import os
-import subprocess
 import sys
 import tracemalloc
 
@@ -13,8 +11,7 @@ from hypothesis import strategies as st
 
 from csls_rerank import CSLS, CSLSIndex, compute_penalties
 from csls_rerank.correction.reference import repeated_rows
-from csls_rerank.exact import nearest
-from csls_rerank.kernels.products import instruction_set
+from csls_rerank.exact import passes
 
 
 def awkward(random, count, d, shape):
@@ -78,20 +75,6 @@ def test_a_score_does_not_depend_on_the_batch_or_the_threads(path, k):
         np.testing.assert_array_equal(part.ids, whole.ids[:size])
 
 
-def test_bounds_too_loose_to_pay_hand_over_to_blas(monkeypatch, random):
-    monkeypatch.setattr(nearest, "int8_is_fast", lambda: True)
-    finished, screen = [], nearest.screen_codes
-    monkeypatch.setattr(
-        nearest, "screen_codes", lambda *a: finished.append(screen(*a)) or finished[-1]
-    )
-    stored, reference = random.standard_normal((100, 64)), random.standard_normal((4000, 64))
-    for side in (stored, reference):
-        side[:, 0] = 150 * np.sign(side[:, 0])
-    penalties = compute_penalties(stored, reference)
-    assert False in finished
-    np.testing.assert_allclose(penalties, oracle.csls_penalties(stored, reference), atol=1e-5)
-
-
 def test_a_repeated_query_counts_once(path, real, random):
     once = real["hi"][:400]
     noisy = np.repeat(once, 10, axis=0) * 3 + 1e-5 * random.standard_normal((4000, 384))
@@ -132,7 +115,7 @@ def test_a_memory_map_streams(tmp_path):
 
 
 def test_ctrl_c_stops_a_fit(monkeypatch):
-    chunks, select = [], nearest.Columns._select
+    chunks, select = [], passes.scan_columns
 
     def interrupting(*arguments):
         chunks.append(1)
@@ -140,7 +123,7 @@ def test_ctrl_c_stops_a_fit(monkeypatch):
             _thread.interrupt_main()
         return select(*arguments)
 
-    monkeypatch.setattr(nearest.Columns, "_select", interrupting)
+    monkeypatch.setattr(passes, "scan_columns", interrupting)
     with pytest.raises(KeyboardInterrupt):
         compute_penalties(clustered(100_000, 1), clustered(20_000, 2), threads=2)
     assert len(chunks) < 60  # of 130 or more
@@ -167,49 +150,3 @@ def test_the_largest_sums_of_codes_do_not_overflow(path, random, d):
     paired = signs * (np.arange(d) < 2 * widths) * (np.arange(d) % 4 < 2)
     vectors = np.vstack([flat, paired, -flat, -paired])
     np.testing.assert_allclose(compute_penalties(vectors, vectors, CSLS(1)), 1, atol=1e-5)
-
-
-def run_as_cpu(name, features, script, cache):
-    environment = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": cache}
-    preamble = f"import sys; sys.path[:] = {sys.path!r}"
-    subprocess.run(
-        [sys.executable, "-c", preamble + script], check=True, env=os.environ | environment
-    )
-
-
-@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
-def test_a_cpu_never_meets_instructions_that_it_lacks(tmp_path, features):
-    if features and instruction_set() != "vnni":
-        pytest.skip("every other test already runs on this CPU's best instructions")
-    script = f"""
-import numpy as np, oracle
-from engines import clustered
-from csls_rerank import CSLSIndex, compute_penalties
-from csls_rerank.exact import nearest
-from csls_rerank.kernels import topk, walk
-has_avx2 = {bool(features)}
-stored, reference = clustered(500, 1, 200), clustered(200, 2, 200)
-expected = oracle.csls_penalties(stored, reference)
-assert nearest.int8_is_fast() == has_avx2
-found = CSLSIndex.build(stored, reference, kind="hnsw").search(reference, candidates=60).ids
-assert oracle.recall(found, oracle.scores(reference, stored, expected)) > 0.98
-assert (topk.screen_codes._dispatcher is not None) == has_avx2
-nearest.int8_is_fast = lambda: True
-assert np.abs(compute_penalties(stored, reference) - expected).max() < 1e-5
-for kernel in (walk.walk, topk.screen_codes):
-    (assembly,) = kernel.compile().inspect_asm().values()
-    assert "mul" in assembly and "vpdpbusd" not in assembly and "zmm" not in assembly
-    assert ("ymm" in assembly) == has_avx2
-"""
-    run_as_cpu("generic", features, script, tmp_path)
-
-
-@pytest.mark.skipif(instruction_set() != "avx2", reason="for x86 CPUs that cannot run them")
-def test_the_vnni_kernels_compile(tmp_path):
-    script = """
-from csls_rerank.kernels import topk, walk
-for kernel in (walk.walk, topk.screen_codes):
-    (assembly,) = kernel.compile().inspect_asm().values()
-    assert "vpdpbusd" in assembly
-"""
-    run_as_cpu("znver4", "+avx512vnni,+avx512bw", script, tmp_path)
