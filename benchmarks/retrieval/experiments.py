@@ -89,7 +89,8 @@ def instead(source: Labelled, seed: int) -> Iterator[Run]:
 def references(source: Labelled, seed: int) -> Iterator[Run]:
     task = as_it_comes(source, seed)
     sizes = [size for size in (10, 30, 100, 300) if size <= len(task.reference)]
-    for name, reference in [("self", "self"), *((str(n), task.reference[:n]) for n in sizes)]:
+    given: dict[str, Any] = {"self": "self"} | {str(size): task.reference[:size] for size in sizes}
+    for name, reference in given.items():
         rows = len(task.stored) - 1 if name == "self" else len(np.unique(reference, axis=0))
         yield Run(name, DEFAULT, task, _search(task, reference))
         yield Run(name, "CSLS", task, _search(task, reference, method=CSLS(k=min(10, rows))))
@@ -144,7 +145,7 @@ def score(run: Run) -> dict[str, Any]:
     baseline = task.by_cosine if run.baseline is None else run.baseline
     gold = [task.gold[row] for row in task.asked]
     metrics = compare(baseline[task.asked], run.ids[task.asked], gold).metrics
-    values = {}
+    values: dict[str, float] = {}
     for name in METRICS:
         found = metrics[name]
         values |= {name: found.cosine, f"{name} gain": found.gain}

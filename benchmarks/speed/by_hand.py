@@ -1,33 +1,15 @@
-"""What an engineer would write with FAISS, hnswlib and NumPy alone."""
+"""What an engineer would write with an engine and NumPy alone."""
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import faiss
 import numpy as np
 
-from .worker import Job, folder, load, over_queries
-
-_NPROBE = 16
-
-
-@cache
-def open_engine(engine: str) -> Any:
-    if engine == "flat":
-        index = faiss.IndexFlatIP(load("stored").shape[1])
-        index.add(load("stored"))
-    elif engine == "hnswlib":
-        import hnswlib
-
-        index = hnswlib.Index("cosine", load("queries").shape[1])
-        index.load_index(str(folder() / "hnswlib.bin"))
-    else:
-        index = faiss.read_index(str(folder() / f"{engine}.faiss"))
-        if engine == "ivf":
-            index.nprobe = _NPROBE
-    return index
+from .engines import build, extended, open_engine, own_search
+from .recall import K, Ranking, searching
+from .worker import Job, load
 
 
 def sides(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,12 +17,16 @@ def sides(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _knn(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return faiss.knn(rows, columns, 10, metric=faiss.METRIC_INNER_PRODUCT)
+    return faiss.knn(rows, columns, K, metric=faiss.METRIC_INNER_PRODUCT)
+
+
+def best(scores: np.ndarray, ids: np.ndarray, k: int) -> np.ndarray:
+    return np.take_along_axis(ids, np.argsort(-scores, axis=1)[:, :k], axis=1)
 
 
 def knn(rows: int, columns: int) -> Job:
     stored, reference = sides(rows, columns)
-    return lambda: _knn(stored, reference)[0].mean(axis=1)
+    return Job(lambda: _knn(stored, reference)[0].mean(axis=1))
 
 
 def product(rows: int, columns: int) -> Job:
@@ -53,69 +39,51 @@ def product(rows: int, columns: int) -> Job:
             block = stored[start : start + len(out)]
             np.matmul(block, reference.T, out=out[: len(block)])
 
-    return multiply
+    return Job(multiply)
 
 
-def two_knn_passes(rows: int) -> Job:
+def two_knn_passes(rows: int, columns: int) -> Job:
     """Mutual best pairs by CSLS, among each side's ten nearest by cosine."""
-    source, target = load("all_queries")[:rows], load("stored")[:rows]
+    target, source = sides(rows, columns)
 
     def pairs() -> dict[str, int]:
         (forward, to_target), (backward, to_source) = _knn(source, target), _knn(target, source)
-        best = _best(2 * forward - backward.mean(axis=1)[to_target], to_target, 1)[:, 0]
-        back = _best(2 * backward - forward.mean(axis=1)[to_source], to_source, 1)[:, 0]
-        return {"pairs": int((back[best] == np.arange(len(source))).sum())}
+        there = best(2 * forward - backward.mean(axis=1)[to_target], to_target, 1)[:, 0]
+        back = best(2 * backward - forward.mean(axis=1)[to_source], to_source, 1)[:, 0]
+        return {"pairs": int((back[there] == np.arange(len(source))).sum())}
 
-    return pairs
-
-
-def _best(scores: np.ndarray, ids: np.ndarray, k: int) -> np.ndarray:
-    return np.take_along_axis(ids, np.argsort(-scores, axis=1)[:, :k], axis=1)
+    return Job(pairs)
 
 
-def matrix_vector(count: int, single: bool) -> Job:
-    stored, queries = load("stored"), load("queries")[:count]
+def matrix_vector(rows: int | None = None, **workload: Any) -> Job:
+    stored = load("stored")[:rows]
     out = np.ones(len(stored), np.float32)
-    return lambda: tuple(np.matmul(stored, query, out=out)[0] for query in queries)
+    return searching(lambda query, _: np.matmul(stored, query[0], out=out), None, **workload)
 
 
-def cosine(engine: str, count: int, single: bool, k: int = 10, depth: int = 0) -> Job:
-    """The engine's plain search."""
+def cosine(engine: str, parallel_mode: int = 0, **workload: Any) -> Job:
     index = open_engine(engine)
-    if engine == "hnswlib":
-        return over_queries(lambda queries: index.knn_query(queries, k)[0][:, :10], count, single)
-    return _with_beam(
-        index,
-        depth,
-        over_queries(lambda queries: index.search(queries, k)[1][:, :10], count, single),
-    )
+    if parallel_mode:
+        index.parallel_mode = parallel_mode
+    return searching(own_search(engine, index), Ranking.saved("cosine"), **workload)
 
 
-def _with_beam(index: Any, depth: int, job: Job) -> Job:
-    def run() -> Any:
-        if hasattr(index, "hnsw"):
-            index.hnsw.efSearch = depth
-        return job()
-
-    return run
+def small(rows: int, **workload: Any) -> Job:
+    return searching(own_search("flat", build("flat", load("stored")[:rows], 0)), None, **workload)
 
 
-def over_fetch(count: int, single: bool, depth: int) -> Job:
-    index, penalties = open_engine("hnsw"), load("penalties")
+def over_fetch(engine: str, **workload: Any) -> Job:
+    index, ranking = open_engine(engine), Ranking.saved("csls")
 
-    def search(queries: np.ndarray) -> np.ndarray:
+    def search(queries: np.ndarray, depth: int) -> np.ndarray:
+        index.hnsw.efSearch = depth
         distances, ids = index.search(queries, depth)
-        return _best(-distances - penalties[ids], ids, 10)
+        return best(-distances - ranking.penalties[ids], ids, K)
 
-    return _with_beam(index, depth, over_queries(search, count, single))
+    return searching(search, ranking, **workload)
 
 
-def extra_dimension(count: int, single: bool, depth: int) -> Job:
-    index = open_engine("extended")
-
-    def search(queries: np.ndarray) -> np.ndarray:
-        extended = np.zeros((len(queries), index.d), np.float32)
-        extended[:, : queries.shape[1]], extended[:, queries.shape[1]] = queries, -1
-        return index.search(extended, 10)[1]
-
-    return _with_beam(index, depth, over_queries(search, count, single))
+def extra_dimension(engine: str, **workload: Any) -> Job:
+    """The queries are extended before the clock starts."""
+    search, queries = own_search(engine, open_engine(engine)), extended(load("queries"), -1)
+    return searching(search, Ranking.saved("csls"), queries=queries, **workload)

@@ -1,151 +1,163 @@
-"""Which contenders race on what."""
+"""Which contenders race on what. In an operation, the peer to beat is the first after ours."""
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from .race import Arena, Entry
+from .recall import AT_TARGET
 from .scale import write_larger
 
-OURS = "csls_rerank"
+OURS, DEFAULT, LOW_MEMORY = "CSLS()", "the default", "CSLS(), low_memory"
+CURVE = "curve"
 Rows = Iterator[dict[str, Any]]
-Sizes = dict[str, int]
-_BEAMS = (12, 16, 24, 32, 48, 64, 96, 128, 192)
+_BEAMS = (10, 12, 16, 24, 32, 48, 64, 96, 128)
+_LIBRARIES = {"kiez": "kiez", "nnn-retrieval": "nnn"}
 
 
-def _entry(contender: str, function: str, **arguments: Any) -> Entry:
-    return Entry(contender, function, arguments)
-
-
-def fit(arena: Arena, sizes: Sizes) -> Rows:
-    for share, rounds in (((10, 5), 7), ((1, 1), 1)):
-        shape = {"rows": sizes["stored"] // share[0], "columns": sizes["reference"] // share[1]}
-        entries = [
-            _entry(OURS, "ours.penalties", **shape),
-            _entry("faiss.knn", "by_hand.knn", **shape),
-            _entry("NumPy", "by_hand.product", **shape),
-            _entry(f"{OURS}, BLAS path", "ours.penalties", int8=False, **shape),
-            _entry("kiez", "peers.fit", peer="kiez", **shape),
-            _entry("nnn-retrieval", "peers.fit", peer="nnn", **shape),
-        ]
-        yield from arena.race(
-            f"penalties, {shape['rows']:,} x {shape['columns']:,}", entries, rounds
-        )
-
-
-def _workloads(sizes: Sizes, singles: int) -> list[dict[str, Any]]:
+def _ours(operation: str, function: str, *more: str, **arguments: Any) -> list[Entry]:
     return [
-        {"count": sizes["queries"], "single": False},
-        {"count": min(singles, sizes["queries"]), "single": True},
+        Entry(operation, setting, f"ours.{function}", {"setting": setting, **arguments})
+        for setting in (OURS, DEFAULT, *more)
     ]
 
 
-def hnsw(arena: Arena, sizes: Sizes) -> Rows:
-    entries = []
-    for load in _workloads(sizes, 1000):
-        for depth in _BEAMS if not load["single"] else (32, 64):
-            shared = load | {"depth": depth}
-            entries += [
-                _entry(OURS, "ours.search", engine="hnsw", **shared),
-                _entry("FAISS cosine", "by_hand.cosine", engine="hnsw", **shared),
-                _entry("over-fetch", "by_hand.over_fetch", **shared),
-                _entry(
-                    f"{OURS}, low_memory", "ours.search", engine="hnsw", low_memory=True, **shared
-                ),
-                _entry("extra dimension", "by_hand.extra_dimension", **shared),
-                _entry("kiez", "peers.kiez_search", engine="hnsw", **shared),
-            ]
-    entries.append(
-        _entry(OURS, "ours.search", engine="hnsw", depth=None, **_workloads(sizes, 0)[0])
-    )
-    yield from arena.race("hnsw", entries, 3)
-    yield from arena.race(
-        "details", [_entry(OURS, "ours.details", engine=e) for e in ("hnsw", "flat")], 1
-    )
+def _libraries(operation: str, function: str, arguments: dict[str, Any]) -> list[Entry]:
+    return [
+        Entry(operation, name, f"peers.{function}", {"peer": peer, **arguments})
+        for name, peer in _LIBRARIES.items()
+    ]
 
 
-def flat(arena: Arena, sizes: Sizes) -> Rows:
-    entries = []
-    for load in _workloads(sizes, 100):
-        entries += [
-            _entry(OURS, "ours.search", engine="flat", **load),
-            _entry("FAISS cosine", "by_hand.cosine", engine="flat", **load),
-            _entry(f"{OURS}, low_memory", "ours.search", engine="flat", low_memory=True, **load),
-            _entry("kiez", "peers.kiez_search", engine="flat", depth=64, **load),
-            _entry("nnn-retrieval", "peers.nnn_search", **load),
+def _shape(arena: Arena, title: str, rows: int, columns: int) -> tuple[str, dict[str, Any]]:
+    """For those fractions of the stored vectors and of the reference."""
+    rows, columns = arena.sizes["stored"] // rows, arena.sizes["reference"] // columns
+    return f"{title}, {rows:,} x {columns:,}", {"rows": rows, "columns": columns}
+
+
+def _workloads(arena: Arena, title: str, singles: int, **shared: Any) -> dict[str, dict[str, Any]]:
+    count = arena.sizes["queries"]
+    return {
+        f"{title}, a batch": {"count": count, "single": False, **shared},
+        f"{title}, one query": {"count": min(singles, count), "single": True, **shared},
+    }
+
+
+def _calibrated(arena: Arena, title: str, engine: str) -> list[Entry]:
+    load = {"count": arena.sizes["queries"], "single": False, "engine": engine}
+    return _ours(f"{title}, a batch at the calibrated depth", "search", **load)
+
+
+def fit(arena: Arena) -> Rows:
+    name, shape = _shape(arena, "Fit", 1, 1)
+    peer = Entry(name, "faiss.knn", "by_hand.knn", shape)
+    yield from arena.race([*_ours(name, "fit", **shape), peer], 1)
+    name, shape = _shape(arena, "Fit", 5, 5)
+    entries = [*_ours(name, "fit", **shape), Entry(name, "faiss.knn", "by_hand.knn", shape)]
+    entries += [Entry(name, "NumPy", "by_hand.product", shape), *_libraries(name, "fit", shape)]
+    yield from arena.race(entries, 2)
+
+
+def hnsw(arena: Arena) -> Rows:
+    def contenders(name: str, load: dict[str, Any]) -> list[Entry]:
+        rebuilt = load | {"engine": "symphonyqg"}
+        return [
+            *_ours(name, "search", LOW_MEMORY, **load),
+            Entry(name, "SymphonyQG, rebuilt", "by_hand.extra_dimension", rebuilt),
+            Entry(name, "FAISS cosine", "by_hand.cosine", load),
+            Entry(name, "FAISS, over-fetched", "by_hand.over_fetch", load),
         ]
-    yield from arena.race("flat", [*entries, _entry("NumPy", "by_hand.matrix_vector", **load)], 5)
+
+    loads = _workloads(arena, "FAISS HNSW", 500, engine="hnsw", depth=AT_TARGET)
+    batch, _ = loads.values()
+    entries = [entry for name, load in loads.items() for entry in contenders(name, load)]
+    entries += _calibrated(arena, "FAISS HNSW", "hnsw")
+    curves = (entry for beam in _BEAMS for entry in contenders(CURVE, batch | {"depth": beam}))
+    yield from arena.race(entries + [each for each in curves if each.contender != LOW_MEMORY], 5)
 
 
-def fetch(arena: Arena, sizes: Sizes) -> Rows:
-    for engine in ("ivf", "hnswlib"):
-        entries = []
-        for load in _workloads(sizes, 300):
-            entries += [
-                _entry(OURS, "ours.search", engine=engine, depth=64, **load),
-                _entry("the engine's own", "by_hand.cosine", engine=engine, k=64, **load),
-            ]
-        yield from arena.race(engine, entries, 15)
+def hnswlib(arena: Arena) -> Rows:
+    entries = []
+    for name, load in _workloads(arena, "hnswlib", 500, engine="hnswlib", depth=AT_TARGET).items():
+        entries += _ours(name, "search", **load)
+        entries.append(Entry(name, "hnswlib cosine", "by_hand.cosine", load))
+    yield from arena.race(entries + _calibrated(arena, "hnswlib", "hnswlib"), 7)
 
 
-def match(arena: Arena, sizes: Sizes) -> Rows:
-    rows = sizes["stored"] // 2
+def ivf(arena: Arena) -> Rows:
+    entries = []
+    for name, load in _workloads(arena, "IVFFlat", 300, engine="ivf").items():
+        entries += _ours(name, "search", **load)
+        entries.append(Entry(name, "FAISS cosine", "by_hand.cosine", load))
+    shared = load | {"parallel_mode": 1}
+    entries.append(Entry(name, "FAISS cosine, parallel_mode=1", "by_hand.cosine", shared))
+    yield from arena.race(entries, 5)
+
+
+def flat(arena: Arena) -> Rows:
+    entries = []
+    for name, load in _workloads(arena, "Flat", 50).items():
+        entries += _ours(name, "search", LOW_MEMORY, engine="flat", **load)
+        entries.append(Entry(name, "FAISS cosine", "by_hand.cosine", load | {"engine": "flat"}))
+        entries += _libraries(name, "search", load)
+    yield from arena.race([*entries, Entry(name, "NumPy", "by_hand.matrix_vector", load)], 3)
+
+
+def small(arena: Arena) -> Rows:
+    entries = []
+    for name, load in _workloads(arena, "Flat, 1,000 vectors", 2000, rows=1000).items():
+        entries += _ours(name, "small", **load)
+        entries.append(Entry(name, "FAISS cosine", "by_hand.small", load))
+    yield from arena.race([*entries, Entry(name, "NumPy", "by_hand.matrix_vector", load)], 7)
+
+
+def match(arena: Arena) -> Rows:
+    name, shape = _shape(arena, "match", 4, 2)
+    entries = _ours(name, "match", "Sinkhorn()", **shape)
+    entries.append(Entry(name, "two faiss.knn passes", "by_hand.two_knn_passes", shape))
+    name, shape = _shape(arena, "Fit beside tune", 4, 5)
+    entries += [*_ours(name, "fit", **shape), Entry(name, "tune", "ours.tune", shape)]
+    yield from arena.race(entries, 1)
+
+
+def memory(arena: Arena) -> Rows:
     entries = [
-        _entry(OURS, "ours.match", rows=rows, method="csls"),
-        _entry("two faiss.knn passes", "by_hand.two_knn_passes", rows=rows),
-        _entry(f"{OURS}, Sinkhorn", "ours.match", rows=rows, method="sinkhorn"),
+        Entry(engine, setting, "memory.wrapping", {"engine": engine, "setting": setting})
+        for engine in ("flat", "hnsw", "hnswlib", "ivf")
+        for setting in (OURS, DEFAULT, LOW_MEMORY)
     ]
-    yield from arena.race(f"match, {rows:,} x {rows:,}", entries, 1)
-    shape = {"rows": rows, "columns": sizes["reference"] * 2 // 5}
-    entries = [_entry(OURS, "ours.penalties", **shape), _entry("tune", "ours.tune", **shape)]
-    yield from arena.race(f"CSLS fit against tune, {rows:,} x {shape['columns']:,}", entries, 2)
+    yield from arena.race(entries, 1)
 
 
-def scale(arena: Arena, sizes: Sizes) -> Rows:
-    write_larger(arena.data, "stored", 10)
-    write_larger(arena.data, "reference", 2)
-    rows, columns = sizes["stored"], sizes["reference"]
-    entries = [
-        _entry("small", "scale.large_fit", rows=rows, columns=columns),
-        _entry("large", "scale.large_fit", rows=10 * rows, columns=2 * columns),
-    ]
-    if importlib.util.find_spec("distributed"):
-        entries.append(_entry("small, on Dask", "scale.dask_fit", rows=rows, columns=columns))
-    yield from arena.race("scale", entries, 1)
-    for path in arena.data.glob("larger-*.npy"):
-        path.unlink()
+def scale(arena: Arena) -> Rows:
+    write_larger(arena.data, 10)
+    _, shape = _shape(arena, "", 1, 5)
+    usual, larger = {"file": "stored.npy"}, {"file": "larger.npy", "rows": 10 * shape["rows"]}
+    fits = {"threads": usual, "threads, ten times the size": larger}
+    if find_spec("distributed"):
+        fits["Dask, ten times the size"] = larger | {"dask": True}
+    for name, arguments in fits.items():
+        yield from arena.race([Entry("scale", name, "scale.streamed", shape | arguments)], 1)
 
 
-def start(arena: Arena, sizes: Sizes) -> Rows:
-    whats = ["python", "import", "import CSLSIndex", "help", "first demo", "demo"]
+def start(arena: Arena) -> Rows:
+    whats = ["python", "import", "import CSLSIndex", "help", "demo"]
     whats += ["FAISS load and search", "load and search", "command-line search"]
-    yield from arena.race("start", [_entry(OURS, "scale.start_up", what=what) for what in whats], 3)
-
-
-def wide(arena: Arena, sizes: Sizes) -> Rows:
-    engines = ["flat", "hnsw", "ivf", "ivfpq", "hnswlib"]
-    engines += [name for name in ("usearch", "scann") if importlib.util.find_spec(name)]
-    full = sizes["stored"]
-    for size, d in ((1000, 64), (full // 2, 256), (full // 20, 3072), (full * 10, 64)):
-        for engine in engines:
-            entry = _entry(OURS, "wide.calls", engine=engine, size=max(size, 1000), d=d)
-            yield from arena.race("wide", [entry], 1)
-    entries = [
-        _entry(
-            OURS if library else "NumPy",
-            "wide.lists",
-            call=call,
-            rows=rows,
-            depth=100,
-            library=library,
+    for some, rounds in ((["first demo"], 1), (whats, 2)):
+        arguments = ({"what": what, "engine": "hnsw"} for what in some)
+        yield from arena.race(
+            [Entry("start", OURS, "scale.start_up", a) for a in arguments], rounds
         )
-        for call in ("rerank", "recall_at_k", "reciprocity")
-        for rows in (1, 10_000)
-        for library in (True, False)
-    ]
-    yield from arena.race("lists", entries, 3)
 
 
-EXPERIMENTS = {each.__name__: each for each in (fit, hnsw, flat, fetch, match, scale, start, wide)}
+def wide(arena: Arena) -> Rows:
+    for engine in ("flat", "hnsw", "hnswlib", "ivf", "ivfsq", "ivfpq", "usearch", "scann"):
+        yield from arena.race([Entry("wide", OURS, "wide.calls", {"engine": engine})], 1)
+
+
+EXPERIMENTS = {
+    each.__name__: each
+    for each in (hnsw, hnswlib, ivf, flat, small, fit, match, memory, scale, start, wide)
+}

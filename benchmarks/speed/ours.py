@@ -2,98 +2,66 @@
 
 from __future__ import annotations
 
-import tracemalloc
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 import csls_rerank
-from csls_rerank import CSLS, CSLSIndex, Sinkhorn, compute_penalties
+from csls_rerank import CSLS, Correction, CSLSIndex, Sinkhorn
 
-from .by_hand import open_engine, sides
-from .worker import Job, load, over_queries
+from .by_hand import sides
+from .engines import open_engine
+from .recall import K, Ranking, Search, searching
+from .worker import Job, load
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "CSLS()": {"method": CSLS()},
+    "the default": {},
+    "CSLS(), low_memory": {"method": CSLS(), "low_memory": True},
+    "Sinkhorn()": {"method": Sinkhorn()},
+}
 
 
-def penalties(rows: int, columns: int, int8: bool = True) -> Job:
+def fit(setting: str, rows: int, columns: int) -> Job:
     stored, reference = sides(rows, columns)
-    if not int8:  # as on a CPU without the instructions
-        from csls_rerank import nearest
-
-        nearest.int8_is_fast = lambda: False
-    compute_penalties(stored[:200], reference[:200])
-    return lambda: compute_penalties(stored, reference)
+    Correction.fit(stored[:4000], reference[:4000], **OPTIONS[setting])  # loads the compiled code
+    return Job(lambda: Correction.fit(stored, reference, **OPTIONS[setting]))
 
 
 @cache
-def _wrapped(engine: str, low_memory: bool) -> CSLSIndex:
-    return CSLSIndex(open_engine(engine), load("reference"), low_memory=low_memory)
+def _wrapped(engine: str, setting: str) -> tuple[CSLSIndex, Ranking]:
+    index = CSLSIndex(open_engine(engine), load("reference"), **OPTIONS[setting])
+    if index.method == CSLS():
+        return index, Ranking.saved("csls")
+    mapped = index.correction.queries(load("queries"))
+    return index, Ranking.exact(mapped, load("stored"), index.penalties(index.ids))
 
 
-def search(
-    engine: str, count: int, single: bool, depth: int | None = None, low_memory: bool = False
-) -> Job:
-    index = _wrapped(engine, low_memory)
-    return over_queries(
-        lambda queries: index.search(queries, 10, candidates=depth).ids, count, single
-    )
+def _search(index: CSLSIndex) -> Search:
+    return lambda queries, depth: index.search(queries, K, candidates=depth).ids
 
 
-def match(rows: int, method: str) -> Job:
-    source, target = load("all_queries")[:rows], load("stored")[:rows]
-    chosen = Sinkhorn() if method == "sinkhorn" else CSLS()
-    csls_rerank.match(source[:500], target[:500], chosen)
+def search(engine: str, setting: str, **workload: Any) -> Job:
+    index, ranking = _wrapped(engine, setting)
+    run, facts = searching(_search(index), ranking, **workload)
+    assert facts
+    return Job(run, facts | {"beam": facts["beam"] or index.info()["candidates"]})
 
-    def pairs() -> dict[str, int]:
-        return {
-            "pairs": len(csls_rerank.match(source, target, chosen).source),
-            "peak_mb": peak_mb(),
-        }
 
-    return pairs
+def small(setting: str, rows: int, **workload: Any) -> Job:
+    index = CSLSIndex.build(*sides(rows, rows), **OPTIONS[setting])
+    return searching(_search(index), None, **workload)
+
+
+def match(setting: str, rows: int, columns: int) -> Job:
+    (target, source), options = sides(rows, columns), OPTIONS[setting]
+    csls_rerank.match(source[:4000], target[:4000], **options)
+    return Job(lambda: {"pairs": len(csls_rerank.match(source, target, **options).source)})
 
 
 def tune(rows: int, columns: int) -> Job:
     stored, reference = sides(rows, columns)
-    queries = load("queries")[:300]
-    csls_rerank.tune(stored[:500], reference[:500], queries, np.arange(len(queries)))
-    return lambda: csls_rerank.tune(stored, reference, queries, np.arange(len(queries)))
-
-
-def peak_mb() -> int:
-    """The most memory that this process has had resident, on Linux."""
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) // 1000
-
-
-def details(engine: str) -> Job:
-    """The default depth, the size of the int8 copy, and the error of r_k(x)."""
-
-    def measure() -> dict[str, float]:
-        stored, queries, held = load("stored"), load("queries"), []
-        CSLSIndex.build(stored[:500], queries, kind="flat" if engine == "flat" else "hnsw")
-        for low_memory in (True, False):
-            open_engine(engine)
-            tracemalloc.start()
-            index = CSLSIndex(open_engine(engine), queries[:50], low_memory=low_memory)
-            held.append(tracemalloc.get_traced_memory()[0])
-            tracemalloc.stop()
-        index = _wrapped(engine, False)
-        scores, ids = index.search(queries, 1)
-        parts = np.array_split(queries, 20)
-        exact = np.concatenate(
-            [np.partition(part @ stored.T, -10)[:, -10:].mean(axis=1) for part in parts]
-        )
-        used = (
-            2 * (queries * stored[ids[:, 0]]).sum(axis=1)
-            - index.penalties(ids[:, 0])
-            - scores[:, 0]
-        )
-        return {
-            "default_depth": index.info()["candidates"],
-            "int8_share": (held[1] - held[0]) / stored.nbytes,
-            "low_memory_bytes": held[0] / len(stored),
-            "query_term_error_mean": float(np.abs(used - exact).mean()),
-            "query_term_error_99": float(np.quantile(np.abs(used - exact), 0.99)),
-        }
-
-    return measure
+    queries, gold = load("queries")[:200], np.arange(200)
+    csls_rerank.tune(stored[:2000], reference[:2000], queries, gold)
+    return Job(lambda: csls_rerank.tune(stored, reference, queries, gold))

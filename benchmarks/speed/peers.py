@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from .by_hand import open_engine, sides
-from .worker import Job, load, over_queries
+from .by_hand import best, sides
+from .recall import K, searching
+from .worker import Job, load
+
+_FEW = 200  # reference queries, for a search: its time does not depend on their number
 
 
 def _fit_kiez(stored: np.ndarray, reference: np.ndarray) -> Any:
@@ -32,33 +34,22 @@ def _fit_nnn(stored: np.ndarray, reference: np.ndarray) -> Any:
 _FITS = {"kiez": _fit_kiez, "nnn": _fit_nnn}
 
 
-@cache
-def _fitted(peer: str) -> Any:
-    return _FITS[peer](load("stored"), load("reference"))
-
-
 def fit(peer: str, rows: int, columns: int) -> Job:
     stored, reference = sides(rows, columns)
     _FITS[peer](stored[:100], reference[:100])
-    return lambda: _FITS[peer](stored, reference)
+    return Job(lambda: _FITS[peer](stored, reference))
 
 
-def kiez_search(engine: str, count: int, single: bool, depth: int) -> Job:
-    """It gets exact penalties, the shared graph and any depth, which its defaults would not."""
-    model = _fitted("kiez")
-    if engine == "hnsw":
-        model.algorithm.target_index = open_engine("hnsw")
+def search(peer: str, **workload: Any) -> Job:
+    model = _FITS[peer](load("stored"), load("reference")[:_FEW])
 
-    def search(queries: np.ndarray) -> np.ndarray:
-        if engine == "hnsw":
-            model.algorithm.target_index.hnsw.efSearch = depth
-        distances, ids = model.algorithm.kneighbors(query=queries, k=depth, return_distance=True)
+    def kiez(queries: np.ndarray, _: None) -> np.ndarray:
+        """It re-ranks 64 candidates: its own ten would leave the cosine results as they are."""
+        distances, ids = model.algorithm.kneighbors(query=queries, k=64, return_distance=True)
         reduced, ids = model.hubness.transform(distances, ids, queries)
-        return np.take_along_axis(ids, np.argsort(reduced, axis=1)[:, :10], axis=1)
+        return best(-reduced, ids, K)
 
-    return over_queries(search, count, single)
+    def nnn(queries: np.ndarray, _: None) -> np.ndarray:
+        return model.search(queries, K)[1]
 
-
-def nnn_search(count: int, single: bool) -> Job:
-    ranker = _fitted("nnn")
-    return over_queries(lambda queries: ranker.search(queries, 10)[1], count, single)
+    return searching(kiez if peer == "kiez" else nnn, None, **workload)

@@ -7,19 +7,24 @@ import os
 import subprocess
 import sys
 import time
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from numpy._core._multiarray_umath import __cpu_features__
+from llvmlite.binding import get_host_cpu_features
+
+from .engines import NEEDS, ensure
 
 ROOT = Path(__file__).parents[2]
-_CORE_TYPES = {"SkylakeX": "AVX512_SKX", "Haswell": "AVX2"}
+_CORE_TYPES = {"SkylakeX": "avx512vl", "Haswell": "avx2"}
 _PAUSE = 0.15  # lets the last contender's idle threads stop spinning
 
 
 class Entry(NamedTuple):
     """`function`, as "module.name", prepares the job from `arguments`."""
 
+    operation: str
     contender: str
     function: str
     arguments: dict[str, Any]
@@ -36,76 +41,78 @@ class Worker:
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=environment,
         )  # fmt: skip
 
-    def _ask(self, **request: Any) -> dict[str, Any]:
+    def ask(self, job: int, **request: Any) -> dict[str, Any]:
+        """With a function and its arguments, prepares the job. Without, runs it."""
         assert self._process.stdin and self._process.stdout
-        print(json.dumps(request), file=self._process.stdin, flush=True)
+        print(json.dumps({"job": job, **request}), file=self._process.stdin, flush=True)
         if not (reply := self._process.stdout.readline()):
-            raise RuntimeError(f"a benchmark process died on {request}")
+            raise RuntimeError(f"a benchmark process died on job {job} {request or ''}")
         return json.loads(reply)
-
-    def prepare(self, job: str, entry: Entry) -> None:
-        self._ask(job=job, function=entry.function, arguments=entry.arguments)
-
-    def run(self, job: str, describe: bool = False) -> dict[str, Any]:
-        return self._ask(job=job, describe=describe)
 
     def close(self) -> None:
         self._process.communicate()
 
 
 class Arena:
-    def __init__(self, data: Path, pythons: dict[str, str]) -> None:
-        """`pythons` names the interpreter of each peer module that can run."""
-        self.data, self.pythons = data, pythons
-        self._core_types = {module: self._best_core_type(module) for module in ("by_hand", "ours")}
+    def __init__(self, data: Path, kiez_python: Path | None, timing: bool = True) -> None:
+        """Without `timing`, a race only builds its engines."""
+        self.data, self._kiez_python, self._timing = data, kiez_python, timing
+        self.sizes: dict[str, int] = json.loads((data / "sizes.json").read_text())
 
-    def _best_core_type(self, module: str) -> str | None:
-        """FAISS's own OpenBLAS does not know every CPU, and can then be 20 times slower."""
-        seconds = {}
+    @cached_property
+    def _core_types(self) -> dict[str, str | None]:
+        """OpenBLAS does not know every CPU, and can then be 20 times slower. FAISS has its own."""
+        features, shape = get_host_cpu_features(), {"rows": 4096, "columns": 4096}
+        seconds: dict[str, dict[str | None, float]] = {"knn": {}, "product": {}}
         for core_type in [
             None,
-            *(name for name, needs in _CORE_TYPES.items() if __cpu_features__.get(needs)),
+            *(name for name, need in _CORE_TYPES.items() if features.get(need)),
         ]:
             worker = Worker(sys.executable, self.data, core_type)
-            probe = "by_hand.knn" if module == "by_hand" else "by_hand.product"
-            worker.prepare("probe", Entry("", probe, {"rows": 4096, "columns": 4096}))
-            seconds[core_type] = min(worker.run("probe")["seconds"] for _ in range(5))
+            for job, (probe, times) in enumerate(seconds.items()):
+                worker.ask(job, function=f"by_hand.{probe}", arguments=shape)
+                time.sleep(_PAUSE)
+                times[core_type] = min(worker.ask(job)["seconds"] for _ in range(5))
             worker.close()
-        return min(seconds, key=seconds.__getitem__)
+        return {probe: min(times, key=times.__getitem__) for probe, times in seconds.items()}
 
-    def race(self, operation: str, entries: list[Entry], rounds: int) -> list[dict[str, Any]]:
-        """One row for each entry, with every round's seconds."""
-        print(operation, file=sys.stderr, flush=True)
-        entries = [
-            e for e in entries if not e.function.startswith("peers.") or e.contender in self.pythons
-        ]
+    def _can_run(self, entry: Entry) -> bool:
+        if entry.contender == "kiez":
+            return bool(self._kiez_python)
+        module = entry.arguments.get("peer") or NEEDS.get(entry.arguments.get("engine", ""))
+        return not module or bool(find_spec(module))
+
+    def _start(self, entry: Entry) -> Worker:
+        on_faiss = entry.function.startswith(("by_hand.", "peers.")) and entry.contender != "NumPy"
+        on_faiss |= entry.arguments.get("engine", "").startswith("ivf")
+        kiez = self._kiez_python if entry.contender == "kiez" else None
+        core_type = self._core_types["knn" if on_faiss else "product"]
+        return Worker(str(kiez.absolute()) if kiez else sys.executable, self.data, core_type)
+
+    def race(self, entries: list[Entry], rounds: int) -> list[dict[str, Any]]:
+        """One row for each entry that is installed, with every round's seconds."""
+        entries = list(filter(self._can_run, entries))
+        for entry in entries:
+            if "engine" in entry.arguments:
+                ensure(entry.arguments["engine"], self.data, self.sizes["build beam"])
+        if not self._timing:
+            return []
         workers: dict[str, Worker] = {}
         rows: list[dict[str, Any]] = []
         try:
             for job, entry in enumerate(entries):
-                if entry.contender not in workers:
-                    on_numpy = entry.function.startswith("ours.") or entry.contender == "NumPy"
-                    on_numpy &= (
-                        entry.arguments.get("engine") != "ivf"
-                    )  # whose centroids FAISS ranks
-                    python = self.pythons.get(entry.contender, sys.executable)
-                    core_type = self._core_types["ours" if on_numpy else "by_hand"]
-                    workers[entry.contender] = Worker(python, self.data, core_type)
-                workers[entry.contender].prepare(str(job), entry)
-                rows.append(
-                    {
-                        "operation": operation,
-                        "contender": entry.contender,
-                        **entry.arguments,
-                        "times": [],
-                    }
-                )
-            for round_ in range(rounds):
-                for job, (entry, row) in enumerate(zip(entries, rows, strict=True)):
-                    time.sleep(_PAUSE)
-                    reply = workers[entry.contender].run(str(job), describe=not round_)
-                    row["times"].append(round(reply.pop("seconds"), 6))
-                    row |= reply
+                operation, contender, function, arguments = entry
+                if contender not in workers:
+                    workers[contender] = self._start(entry)
+                facts = workers[contender].ask(job, function=function, arguments=arguments)
+                labels = {"operation": operation, "contender": contender}
+                rows.append(labels | arguments | facts | {"times": []})
+            for contender in list(workers) * rounds:
+                time.sleep(_PAUSE)
+                for job, row in enumerate(rows):
+                    if row["contender"] == contender:
+                        row |= workers[contender].ask(job)
+                        row["times"].append(round(row.pop("seconds"), 6))
         finally:
             for worker in workers.values():
                 worker.close()

@@ -10,50 +10,47 @@ from pathlib import Path
 
 import numpy as np
 
-from csls_rerank import CSLSIndex, compute_penalties
+from csls_rerank import CSLS, CSLSIndex, compute_penalties
 
-from .by_hand import open_engine
 from .data import unit
-from .ours import peak_mb
+from .engines import open_engine
+from .memory import peak, resident
 from .worker import Job, folder, load
 
 
-def write_larger(data: Path, name: str, times: int) -> None:
+def write_larger(data: Path, times: int) -> None:
     """Each further vector is a real one moved a third of the way towards another."""
-    stored, random = np.load(data / f"{name}.npy"), np.random.default_rng(0)
-    larger = np.lib.format.open_memmap(
-        data / f"larger-{name}.npy", "w+", np.float32, (times * len(stored), stored.shape[1])
-    )
+    if (path := data / "larger.npy").exists():
+        return
+    stored, random = np.load(data / "stored.npy"), np.random.default_rng(0)
+    shape, partial = (times * len(stored), stored.shape[1]), data / "larger.partial"
+    larger = np.lib.format.open_memmap(partial, "w+", np.float32, shape)
     for copy, rows in enumerate(np.split(larger, times)):
         rows[:] = unit(2 * stored + random.permutation(stored)) if copy else stored
     larger.flush()
+    partial.rename(path)
 
 
-def large_fit(rows: int, columns: int) -> Job:
-    reference = load("larger-reference")[:columns]
-    compute_penalties(reference[:200], reference[:200])
-    before = peak_mb()
+def streamed(file: str, rows: int, columns: int, dask: bool = False) -> Job:
+    reference, client = load("reference")[:columns], None
+    if dask:
+        from distributed import Client
+
+        client = Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    compute_penalties(folder() / "reference.npy", reference[:2000], CSLS(), client=client)  # warms
 
     def fit() -> dict[str, int]:
-        compute_penalties(np.load(folder() / "larger-stored.npy", mmap_mode="r")[:rows], reference)
-        return {"added_mb": peak_mb() - before, "reference_mb": reference.nbytes // 10**6}
+        before = resident()
+        assert len(compute_penalties(folder() / file, reference, CSLS(), client=client)) == rows
+        return {} if dask else {"MB added at peak": (peak() - before) // 10**6}
 
-    return fit
-
-
-def dask_fit(rows: int, columns: int) -> Job:
-    from distributed import Client
-
-    client = Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
-    reference = load("reference")[:columns]
-    compute_penalties(reference[:2000], reference[:200], client=client)
-    return lambda: compute_penalties(folder() / "stored.npy", reference, client=client)
+    return Job(fit)
 
 
-def start_up(what: str) -> Job:
+def start_up(what: str, engine: str) -> Job:
     saved, queries = folder() / "hnsw.csls", folder() / "queries.npy"
     if what == "load and search":
-        CSLSIndex(open_engine("hnsw"), load("reference")).save(saved)
+        CSLSIndex(open_engine(engine), load("reference")[:2000]).save(saved)
     search = f".search(numpy.load({str(queries)!r})[:1], 10)"
     arguments = {
         "python": ["-c", ""],
@@ -64,7 +61,7 @@ def start_up(what: str) -> Job:
         "first demo": ["-m", "csls_rerank", "demo"],
         "FAISS load and search": [
             "-c",
-            f"import faiss, numpy; faiss.read_index({str(folder() / 'hnsw.faiss')!r}){search}",
+            f"import faiss, numpy; faiss.read_index({str(folder() / engine)!r}){search}",
         ],
         "load and search": [
             "-c",
@@ -83,4 +80,4 @@ def start_up(what: str) -> Job:
                 env=os.environ | cache,
             )
 
-    return run
+    return Job(run)
