@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .correction.inverted_softmax import InvertedSoftmax
     from .correction.model import Method
     from .correction.reranking import rerank
+    from .correction.robust import RobustCSLS
     from .correction.sinkhorn import Sinkhorn
     from .exact.results import SearchResult
     from .index.wrapper import CSLSIndex
@@ -34,6 +35,7 @@ _MODULES = {
     "InvertedSoftmax": "correction.inverted_softmax",
     "Matches": "matching",
     "Method": "correction.model",
+    "RobustCSLS": "correction.robust",
     "SearchResult": "exact.results",
     "Sinkhorn": "correction.sinkhorn",
     "Tuning": "measures.tuning",

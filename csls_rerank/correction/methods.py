@@ -9,13 +9,14 @@ from .cosine import Cosine
 from .csls import CSLS
 from .inverted_softmax import InvertedSoftmax
 from .model import Method
+from .robust import RobustCSLS
 from .sinkhorn import Sinkhorn
 
 # In the order that `tune` tries them: cosine, its baseline, first.
 METHODS: dict[str, type[Method]] = {
-    kind.name: kind for kind in (Cosine, CSLS, InvertedSoftmax, Sinkhorn)
+    kind.name: kind for kind in (Cosine, RobustCSLS, CSLS, InvertedSoftmax, Sinkhorn)
 }
-DEFAULT_METHOD: Method = CSLS()
+DEFAULT_METHOD: Method = RobustCSLS()
 
 
 def as_method(method: Any) -> Method:

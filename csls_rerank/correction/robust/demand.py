@@ -1,0 +1,74 @@
+"""Telling popular vectors from hubs: the fair share, and a bonus for demand and for clicks.
+
+A bonus is in units of the margin between rivals, and only few vectors have one.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..reference import Reference
+
+_MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
+_MOST_REPEATS = 16  # so that one robot makes nothing popular
+_PER_LOG = 0.5  # the bonus for e times the demand
+_MOST_BONUS = 2.5  # so that a good match still beats a popular vector
+_CLICKS_WORTH_THE_LOG = 30
+_SMOOTHINGS = 2.0 ** np.arange(-6, 24)
+
+
+def fair_share(queries: int, stored: int) -> int:
+    return -(-queries // stored)
+
+
+def thin(answers: np.ndarray, stored: int) -> tuple[np.ndarray, int]:
+    """The rows to keep so that no stored vector answers more than its share, and that share."""
+    share = min(fair_share(len(answers), stored), _MOST_SHARE)
+    shuffled = np.random.default_rng(0).permutation(len(answers))  # a log may be sorted
+    order = shuffled[np.argsort(answers[shuffled], kind="stable")]
+    places = np.arange(len(order)) - np.searchsorted(answers[order], answers[order])
+    return np.sort(order[places < share]), share
+
+
+def times_asked(reference: Reference) -> np.ndarray:
+    if reference.counts is None:
+        return np.ones(len(reference))
+    return np.minimum(reference.counts / reference.counts.min(), _MOST_REPEATS)
+
+
+def excess(answers: np.ndarray, times: np.ndarray, stored: int, total: float) -> np.ndarray:
+    """Each vector's queries, over the most that even demand for `total` queries would give it."""
+    even = total / stored
+    return np.bincount(answers, times, stored) / (even + 3 * math.sqrt(even) + 2)
+
+
+def log_bonus(excesses: np.ndarray) -> np.ndarray:
+    return np.minimum(_PER_LOG * np.log(np.maximum(excesses, 1)), _MOST_BONUS)
+
+
+def with_clicks(bonus: np.ndarray, clicked: np.ndarray) -> np.ndarray:
+    """Clicks, by row, take over from the demand that the log suggested."""
+    counts = np.bincount(clicked, minlength=len(bonus))
+    # However many clicks there are, the most clicked vector stays within reach of a new one.
+    smoothing = max(_smoothing(counts), counts.max() / math.expm1(_MOST_BONUS / _PER_LOG))
+    left = _CLICKS_WORTH_THE_LOG / (len(clicked) + _CLICKS_WORTH_THE_LOG)
+    return np.minimum(left * bonus + _PER_LOG * np.log1p(counts / smoothing), _MOST_BONUS)
+
+
+def _smoothing(counts: np.ndarray) -> float:
+    """The symmetric Dirichlet that best explains the counts. It is vast if they look even."""
+    values, times = (a.tolist() for a in np.unique(counts, return_counts=True))
+    total, size = int(counts.sum()), len(counts)
+
+    def likelihood(alpha: float) -> float:
+        own = sum(
+            n * (math.lgamma(alpha + value) - math.lgamma(alpha))
+            for value, n in zip(values, times, strict=True)
+        )
+        return own - math.lgamma(size * alpha + total) + math.lgamma(size * alpha)
+
+    # Even demand is the rule, unless the counts are far likelier under another.
+    best = max(_SMOOTHINGS.tolist(), key=likelihood)
+    return best if likelihood(best) > 2 - total * math.log(size) else math.inf
