@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from . import measuring  # noqa: F401 (it adds its commands)
 from .commands import commands
 
 

@@ -1,7 +1,7 @@
 import json
-import shlex
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import faiss
@@ -10,42 +10,30 @@ import oracle
 import pytest
 from engines import clustered, faiss_index
 
-from csls_rerank import CSLSIndex, Sinkhorn, match
-from csls_rerank.cli import main
+from csls_rerank import CSLS, CSLSIndex, Sinkhorn, match
+from csls_rerank.correction.methods import METHODS
 
 STORED, REFERENCE = clustered(400, 1), clustered(80, 2, shift=1)
 QUERIES = STORED[:30] + 0.5 * clustered(30, 3, shift=1)
 EXPECTED = oracle.csls(QUERIES, STORED, REFERENCE)
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def files(run):
     for name, array in {"v": STORED, "r": REFERENCE, "q": QUERIES, "gold": np.arange(30)}.items():
         np.save(name, array)
     faiss.write_index(faiss_index("Flat", STORED), "v.faiss")
-    CSLSIndex.build(STORED, REFERENCE).save("fitted")
-
-    def run(line, fails=False):
-        monkeypatch.setattr(sys, "argv", ["csls-rerank", *shlex.split(line)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        out, err = capsys.readouterr()
-        assert bool(exit_.value.code) == fails, err
-        return err if fails else out
-
-    return run
+    CSLSIndex.build(STORED, REFERENCE, method=CSLS()).save("fitted")
 
 
 @pytest.mark.parametrize(
     ("fit", "index"),
     [
-        ("fit v.npy --reference r.npy -o new", "new"),
-        ("fit v.faiss --reference r.npy --sidecar -o new", "new --index v.faiss"),
-        ("fit v.npy --reference r.npy --kind SQ8 -o new", "new --candidates 200"),
+        ("fit --method csls v.npy --reference r.npy -o new", "new"),
+        ("fit --method csls v.faiss --reference r.npy --sidecar -o new", "new --index v.faiss"),
+        ("fit --method csls v.npy --reference r.npy --kind SQ8 -o new", "new --candidates 200"),
         ("fit fitted --reference r.npy -o new", "new"),
-        ("info v.faiss", "v.faiss --reference r.npy"),
-        ("info v.npy", "v.npy --reference r.npy"),
+        ("fit fitted --threads 1 -o new", "new --threads 1"),
     ],
 )
 def test_fit_and_search(run, fit, index):
@@ -53,6 +41,30 @@ def test_fit_and_search(run, fit, index):
     run(f"search {index} q.npy -k 4 -o found.npz")
     with np.load("found.npz") as found:
         oracle.assert_exact((found["scores"], found["ids"]), EXPECTED)
+
+
+@pytest.mark.parametrize("source", ["v.npy", "v.faiss"])
+def test_without_a_method_the_default_fits(run, source):
+    expected = CSLSIndex.build(STORED, REFERENCE).search(QUERIES).ids.tolist()
+    run(f"info {source}")
+    run(f"fit {source} --reference r.npy -o new")
+    for index in ("new", f"{source} --reference r.npy"):
+        assert json.loads(run(f"search {index} q.npy --json"))["ids"] == expected
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_setting_of_every_method_has_an_option(run, name):
+    settings = {field.name: 2 if field.name == "k" else 0.5 for field in fields(METHODS[name])}
+    flags = " ".join(f"--{key} {value}" for key, value in settings.items())
+    run(f"fit fitted --method {name.upper()} {flags.replace('--k', '--neighbours')} -o new")
+    assert CSLSIndex.load("new").method == METHODS[name](**settings)
+
+
+def test_cosine_scores(run):
+    found = json.loads(run("search fitted q.npy --scores cosine --json"))
+    assert found["ids"] == np.argsort(-EXPECTED, axis=1)[:, :10].tolist()
+    cosines = np.take_along_axis(oracle.cosines(QUERIES, STORED), np.array(found["ids"]), axis=1)
+    np.testing.assert_allclose(found["scores"], cosines, atol=1e-5)
 
 
 def test_table_and_json(run):
@@ -106,7 +118,17 @@ def test_demo(run):
         ("diagnose fitted q.npy --plot link", "also an input"),
         ("fit v.npy --reference r.npy -o r.npy", "also an input"),
         ("fit v.npy --reference r.npy -o no/such", "folder"),
-        ("fit v.npy --reference r.npy -o new --temperature 1", "does not apply to csls"),
+        ("fit fitted -o new --temperature 1", "--temperature does not apply to csls"),
+        ("fit fitted -o new --clicks gold.npy", "clicks"),
+        ("match q.npy v.npy --precision 0.9", "--labels"),
+        ("fit fitted -o new --method best", "one of cosine, "),
+        ("fit v.npy -o new", "--reference"),
+        ("fit fitted -o new.npy", "name it new.csls"),
+        ("search text text -o hits.xlsx", "one of .txt, "),
+        ("search text text -o hits.csv --json", "--json does not go"),
+        ("search text text -o hits.trec --scores cosine", "sort the run"),
+        ("match text text -o pairs.trec", "cannot write pairs.trec"),
+        ("diagnose text text --plot hubs.doc", "one of .png, "),
         ("fit v.npy --reference r.npy -o new --sidecar", "does not apply"),
         ("evaluate fitted q.npy q.npy", "integers"),
         ("frobnicate", "No such command"),
@@ -130,6 +152,7 @@ def test_help_loads_no_numerical_library():
     assert "--reference" in done.stdout
     assert "click" in done.stderr
     assert "numpy" not in done.stderr
+    assert all(name in done.stdout for name in METHODS)
 
 
 def test_refitting_keeps_the_method_and_takes_a_sidecar(run):
