@@ -7,7 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from .engines import build, extended, open_engine, own_search
+from .engines import QUERY_COLUMN, build, extended, open_engine, own_search
 from .recall import K, Ranking, searching
 from .worker import Job, load
 
@@ -85,5 +85,8 @@ def over_fetch(engine: str, **workload: Any) -> Job:
 
 def extra_dimension(engine: str, **workload: Any) -> Job:
     """The queries are extended before the clock starts."""
-    search, queries = own_search(engine, open_engine(engine)), extended(load("queries"), -1)
+    search, queries = (
+        own_search(engine, open_engine(engine)),
+        extended(load("queries"), QUERY_COLUMN),
+    )
     return searching(search, Ranking.saved("csls"), queries=queries, **workload)

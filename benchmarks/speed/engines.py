@@ -13,6 +13,7 @@ import numpy as np
 from .worker import folder, load
 
 NPROBE = 16
+QUERY_COLUMN = -0.4  # a query's extra dimension; of those from -1 to -1/8, SymphonyQG's best
 NEEDS = {"hnswlib": "hnswlib", "usearch": "usearch", "scann": "scann", "symphonyqg": "rabitqlib"}
 _FACTORIES = {
     "flat": "Flat",
@@ -73,10 +74,10 @@ def ensure(name: str, data: Path, beam: int) -> None:
         return
     stored, partial = np.load(data / "stored.npy"), data / f"{name}.partial"
     if name == "symphonyqg":
-        # With the penalty as a dimension, an inner product gives the CSLS order. Centring the
-        # penalty keeps the vectors' lengths alike.
+        # With the penalty as a dimension, an inner product gives the CSLS order. Its estimates are
+        # best when that dimension is short, and centred where the queries lie.
         penalties = np.load(data / "csls-penalties.npy")
-        stored = extended(stored, (penalties - penalties.mean()) / 2)
+        stored = extended(stored, QUERY_COLUMN - (penalties - penalties.mean()) / 2 / QUERY_COLUMN)
     engine = build(name, stored, beam)
     if name in _FACTORIES:
         faiss.write_index(engine, str(partial))

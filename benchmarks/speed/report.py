@@ -100,7 +100,8 @@ _SECTIONS = {
         "FAISS HNSW",
         _races,
         "One `IndexHNSWFlat` with 32 links. SymphonyQG (`rabitqlib`, with its defaults) is a "
-        "second graph, built with CSLS's penalty as one more dimension; it cannot be added to. "
+        "second graph, built with CSLS's penalty as one more dimension, scaled as suits it best. It "
+        "cannot be added to. "
         "*Over-fetched* takes the whole beam from FAISS and re-ranks it by CSLS in NumPy. The "
         "calibrated depth is what you get without `candidates=`.",
     ),
