@@ -100,10 +100,9 @@ _SECTIONS = {
         "FAISS HNSW",
         _races,
         "One `IndexHNSWFlat` with 32 links. SymphonyQG (`rabitqlib`, with its defaults) is a "
-        "second graph, built with CSLS's penalty as one more dimension, scaled as suits it best. It "
-        "cannot be added to. "
-        "*Over-fetched* takes the whole beam from FAISS and re-ranks it by CSLS in NumPy. The "
-        "calibrated depth is what you get without `candidates=`.",
+        "second graph, built with CSLS's penalty as one more dimension, scaled as suits it best. "
+        "It cannot be added to. *Over-fetched* takes the whole beam from FAISS and re-ranks it by "
+        "CSLS in NumPy. The calibrated depth is what you get without `candidates=`.",
     ),
     "hnswlib": ("hnswlib", _races, "One graph with 16 links."),
     "ivf": ("IVFFlat", _races, f"Both sides probe {NPROBE} of about sqrt(n) lists."),
