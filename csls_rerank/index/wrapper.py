@@ -30,10 +30,11 @@ from ..inputs import (
     check_shape,
     unit_vectors,
 )
+from ..measures.tuning import Tuning, tune_stored
 from ..support.container import File
 from . import files
 from .keeper import Keeper
-from .state import Setup, State
+from .state import Setup, State, source_of
 
 
 class CSLSIndex:
@@ -209,6 +210,21 @@ class CSLSIndex:
                 setup = setup.with_clicks(clicks, self._d)
             catalog = take_stock(adapt(self.engine), vectors, ids, before)
             self._keeper.replace(State.fitted(setup, catalog, client))
+
+    def tune(self, queries: Any, gold: Any, *, metric: str = "success@1", seed: int = 0) -> Tuning:
+        """Tries the methods whose `add` is one pass on labelled queries, and refits with the best.
+
+        `gold` holds each query's right id, a collection of them, or a mapping from id to grade.
+        """
+        with self._lock.changing():
+            setup, catalog = self._keeper.current()[:2]
+            slots = catalog.table.findable_slots()
+            tuning = tune_stored(
+                source_of(catalog, slots, self._d), catalog.table["ids"][slots], setup.reference,
+                setup.clicks, queries, gold, metric=metric, seed=seed, running=setup.running(),
+            )  # fmt: skip
+            self._keeper.replace(State.fitted(setup._replace(method=tuning.method), catalog))
+        return tuning
 
     def compact(self) -> None:
         """Drops the tombstones, by building a new `engine` from the live vectors. Ids stay."""

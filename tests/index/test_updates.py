@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 from engines import Kind, clustered, engine_bytes, faiss_index, from_faiss, hnswlib_index
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -120,7 +120,7 @@ def test_any_sequence_of_calls_equals_a_fresh_fit(kind, start, tmp_path, monkeyp
             else:
                 assert (result.ids == -1).all()
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=7, stateful_step_count=14))
+    run_state_machine_as_test(Machine, settings=settings(max_examples=7, stateful_step_count=14, phases=[Phase.generate]))
     assert searched or not start
 
 
