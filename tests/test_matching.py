@@ -100,6 +100,31 @@ def test_tiny_lists(method):
     np.testing.assert_array_equal(rows, np.eye(3))
 
 
+def best_f1(found, partnered):
+    right = (found.source == found.target) & (found.source < partnered)
+    hits = right[np.argsort(-found.scores)].cumsum()
+    return (2 * hits / (np.arange(len(hits)) + 1 + partnered)).max()
+
+
+@pytest.mark.parametrize("partnered", [480, 1200])
+def test_the_default_mines_better_than_csls(real, random, partnered):
+    rows, scores = random.permutation(1948), []
+    for a, b in [("en", "bn"), ("en", "hi"), ("en", "ar"), ("hi", "bn")]:
+        sides = real[a][rows[:1200]], real[b][np.r_[rows[:partnered], rows[1200:]][:1200]]
+        scores.append([best_f1(match(*sides, *m), partnered) for m in ([Cosine()], [CSLS()], [])])
+    cosine, csls, default = np.mean(scores, axis=0)
+    assert default - cosine > 1.5 * (csls - cosine) > 0
+
+
+def test_a_short_list_on_one_topic_finds_its_partners_either_way(real):
+    """Its mean is its topic, which centring must not set against the long list."""
+    rows = np.argsort(-real["en"] @ real["en"][7])
+    short, long = real["hi"][rows[:150]], real["en"][rows]
+    found, back = match(short, long), match(long, short)
+    assert best_f1(found, 150) > best_f1(match(short, long, Cosine()), 150) + 0.02
+    assert set(zip(*found[:2], strict=True)) == set(zip(back.target, back.source, strict=True))
+
+
 def judged(scores, right):
     rows = np.arange(len(scores))
     return Matches(rows, rows, np.float32(scores)), {(i, i): each for i, each in enumerate(right)}

@@ -17,7 +17,7 @@ from .clicks import Clicks
 from .reference import Reference
 
 DEFAULT_K = 10
-_MAX_WEIGHT = 10.0
+MAX_WEIGHT = 10.0
 _TEMPERATURES = (1e-4, 10.0)
 
 Sections = tuple[dict[str, Any], dict[str, np.ndarray]]  # JSON settings, and named arrays
@@ -76,7 +76,7 @@ class Method:
         if "k" in fields:
             fields["k"] = as_count(fields["k"], "k")
         if "weight" in fields:
-            fields["weight"] = as_number(fields["weight"], "weight", 0, _MAX_WEIGHT)
+            fields["weight"] = as_number(fields["weight"], "weight", 0, MAX_WEIGHT)
         if fields.get("temperature") is not None:
             fields["temperature"] = as_number(fields["temperature"], "temperature", *_TEMPERATURES)
 

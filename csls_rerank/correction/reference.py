@@ -45,7 +45,8 @@ class Reference:
     def columns_about(self, row_centre: np.ndarray, threads: int) -> Columns:
         """Coded for this very centre, so that estimates are the same in every process."""
         with self._coding:
-            if not self._coded or not np.array_equal(self._coded.row_centre, row_centre):
+            centre: Any = self._coded and self._coded.row_centre
+            if not self._coded or not np.array_equal(centre, row_centre):
                 self._coded = None
                 self._coded = Columns(self.vectors, row_centre, threads)
             return self._coded

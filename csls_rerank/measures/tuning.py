@@ -54,6 +54,8 @@ class Tuning(Report):
         notes = [f"Each of the {self.queries:,} queries was scored by a choice made without it."]
         if self.method == Cosine():
             notes.append(f"None of {len(self.trials) - 1} other settings clearly beat cosine.")
+        if self.metrics[self.metric].high < 0 and self.method != Cosine():
+            notes.append("It lost to cosine on these queries: check the clicks and the reference.")
         title = f"By {self.metric}, use method={self.method}"
         return Layout(title, comparison_rows(self.metrics, "tuned"), notes)
 
@@ -123,11 +125,9 @@ def _tune(
         check_evidence(Cosine(), blocks, known._replace(clicks=None))
         if not blocks.count:
             raise ValueError("there are no stored vectors to tune on, or all are zero")
-        tried = [
-            candidate
-            for each in dict.fromkeys([Cosine, *kinds])
-            for candidate in each.candidates(blocks, known)
-        ]
+        tried = list(Cosine.candidates(blocks, known))  # the baseline, even where it cannot win
+        for each in kinds:
+            tried += () if each is Cosine else each.candidates(blocks, known)
         depth = max(int(k), 5) if kind in ("recall", "ndcg") else 5
         ranks = answer_ranks(blocks, known.ids, tried, units, answers, depth)
         return [candidate.method for candidate in tried], ranks
@@ -142,7 +142,8 @@ def _report(
     """`ranks` has a row for each method, cosine's first."""
     names = dict.fromkeys([metric, *_REPORTED])
     scores = {name: np.stack([gold.scores(name, row) for row in ranks]) for name in names}
-    closeness = np.stack([gold.scores("mrr", row) for row in ranks]) ** 0.5
+    # Success sees no near miss. 1 / sqrt(rank) does, and so picks better for later queries.
+    closeness = scores["mrr"] ** 0.5 if metric.startswith("success") else scores[metric]
 
     def choose(seen: np.ndarray) -> int:
         return _choose(scores[metric][:, seen], closeness[:, seen], or_cosine)
@@ -157,11 +158,25 @@ def _report(
 
 
 def _choose(scores: np.ndarray, closeness: np.ndarray, or_cosine: bool) -> int:
-    """The best row among those that clearly beat row 0.
+    """The best row among those that clearly beat row 0; failing that, row 0 if it is allowed.
 
-    1 / sqrt(rank) uses near misses too, so it picks better than Recall@1 itself does.
+    `closeness` decides among the rows whose score is within one standard error of the best.
     """
-    gains = closeness - closeness[0]
-    means, errors = gains.mean(axis=1), gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])
-    supported = (means > _EVIDENCE * errors) & (scores.sum(axis=1) >= scores[0].sum())
-    return int(np.where(supported, means, 0).argmax()) if or_cosine else 1 + int(means[1:].argmax())
+    means = scores.mean(axis=1)
+    allowed = _beats_first(scores) | (_beats_first(closeness) & (means >= means[0]))
+    if not allowed.any():
+        if or_cosine:
+            return 0
+        allowed[1:] = True
+    behind = scores[np.where(allowed, means, -1).argmax()] - scores
+    allowed &= behind.mean(axis=1) <= _error(behind)
+    return int(np.where(allowed, closeness.mean(axis=1), -1).argmax())
+
+
+def _beats_first(values: np.ndarray) -> np.ndarray:
+    gains = values - values[0]
+    return gains.mean(axis=1) > _EVIDENCE * _error(gains)
+
+
+def _error(gains: np.ndarray) -> np.ndarray:
+    return gains.std(axis=1, ddof=1) / np.sqrt(gains.shape[1])

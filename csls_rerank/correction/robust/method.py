@@ -13,9 +13,10 @@ from ...support.arrays import sample_rows
 from ...support.threads import serial_blas
 from ..blocks import Blocks
 from ..clicks import Clicks
-from ..model import Candidate, Evidence, Measured, Method, Model
+from ..csls import CSLS
+from ..model import MAX_WEIGHT, Candidate, Evidence, Measured, Method, Model
 from ..reference import Reference, keep_distinct
-from . import demand, teaching
+from . import alignment, demand, teaching
 from .linear import LowRankMap
 from .penalty import Discounts, RobustModel, Rule, places_of
 from .stored import Stored
@@ -63,6 +64,10 @@ class RobustCSLS(Method):
 
     def restore(self, settings: dict[str, Any], arrays: dict[str, np.ndarray], d: int) -> Model:
         return RobustModel.restore(self, settings, arrays, d)
+
+    def for_matching(self, sources: np.ndarray, targets: np.ndarray, threads: int) -> Method:
+        alignment.align(sources, targets, self.whitening, threads)
+        return CSLS(alignment.NEIGHBOURS, min(self.weight / RobustCSLS.weight, MAX_WEIGHT))
 
     @classmethod
     def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:
