@@ -12,7 +12,7 @@ from ..correction.methods import Cosine, Method
 SKEW_SAMPLE = 1000  # queries; the share that popular vectors take grows with the sample
 _LEAST_QUERIES, _LEAST_VECTORS, _LEAST_OVERLAPS = 100, 50, 20
 _MILD, _STRONG, _EXTREME = 1.15, 1.5, 8.0  # hub ratios
-_SKEWED, _FEW_CHANGES = 0.25, 0.04
+_SKEWED, _FEW_CHANGES = 0.3, 0.04
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,10 @@ def _on_hubs(hubs: bool | None, strong: bool, ratio: float | None, changed: floa
     if ratio is None:
         return "Hubs: too few distinct queries, or too few vectors, to tell."
     sharing = f"Different queries share results {ratio:.2f} times as often as chance"
+    if strong:
+        return f"Hubs: strong, and worth correcting. {sharing}."
     if hubs:
-        return (
-            f"Hubs: {'strong, and worth' if strong else 'mild, but worth'} correcting. {sharing}."
-        )
+        return f"Hubs: mild, so a correction may gain a point or two. {sharing}."
     if ratio < _MILD:
         return f"Hubs: none worth correcting. {sharing}."
     return f"Hubs: none worth correcting. The method changes only {changed:.1%} of first results."
@@ -142,4 +142,4 @@ def _on_skew(skewed: bool | None, popular: float | None) -> str:
         return "Demand: unclear, since hubs this strong look like popular vectors."
     if skewed:
         return f"Demand: the log is skewed. A few popular vectors answer {popular:.0%} of queries."
-    return "Demand: even enough. No few vectors answer much of the log."
+    return "Demand: fairly even. No small set of vectors answers much of the log."

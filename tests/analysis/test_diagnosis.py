@@ -9,13 +9,6 @@ from csls_rerank import CSLS, Cosine, CSLSIndex, diagnose, evaluate, tune
 from csls_rerank.measures.reports import Layout
 
 
-@pytest.fixture(scope="module")
-def split(real):
-    """Stored answers, their queries, and a reference of other queries."""
-    half, other = np.array_split(np.random.default_rng(0).permutation(len(real["en"])), 2)
-    return real["en"][half], real["bn"][half], real["bn"][other]
-
-
 def test_diagnose(split):
     stored, queries, reference = split
     report = diagnose(

@@ -6,13 +6,6 @@ import pytest
 from csls_rerank import CSLS, CSLSIndex, compare, evaluate, success_at_k
 
 
-@pytest.fixture(scope="module")
-def split(real):
-    """Stored answers, their queries, and a reference of other queries."""
-    half, other = np.array_split(np.random.default_rng(0).permutation(len(real["en"])), 2)
-    return real["en"][half], real["bn"][half], real["bn"][other]
-
-
 def test_evaluate_is_compare_on_the_exact_rankings(split):
     stored, queries, reference = split
     gold = [{row + 50: 2, (row + 1) % 974 + 50: row % 2} for row in range(974)]

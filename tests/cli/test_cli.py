@@ -119,6 +119,7 @@ def test_demo(run):
         ("fit v.npy --reference r.npy -o r.npy", "also an input"),
         ("fit v.npy --reference r.npy -o no/such", "folder"),
         ("fit fitted -o new --temperature 1", "--temperature does not apply to csls"),
+        ("fit v.npy --reference r.npy -o new --neighbours 5", "goes with --method csls"),
         ("fit fitted -o new --clicks gold.npy", "clicks"),
         ("match q.npy v.npy --precision 0.9", "--labels"),
         ("fit fitted -o new --method best", "one of cosine, "),

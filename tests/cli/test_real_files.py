@@ -243,6 +243,23 @@ def test_a_table_that_cannot_be_read_names_the_cause(run, columns, options, mess
     assert not Path("new").exists()
 
 
+@pytest.mark.parametrize(
+    "options", ["clicks.parquet", "clicks.txt --click-queries clicked.npy", "clicks.txt"]
+)
+def test_clicks_go_by_text_id_and_survive_a_refit(run, options):
+    chosen, queries = np.arange(60) % 7, clustered(61, 4)
+    names = [*DOCS[chosen], "gone"]
+    parquet("clicks", id=range(61), doc_id=names, vector=list(queries))
+    text("clicks.txt", zip(names), "{}\n")
+    np.save("clicked", queries)
+    run(f"fit items.csls --method robust --clicks {options} -o clicked.csls")
+    run("fit clicked.csls --reference log.parquet -o again.csls")
+    clicks = None if options == "clicks.txt" else queries[:60], chosen
+    expected = CSLSIndex.build(STORED, REFERENCE, clicks=clicks).search(QUERIES, 3).ids
+    assert expected.tolist() != CSLSIndex.build(STORED, REFERENCE).search(QUERIES, 3).ids.tolist()
+    assert searched(run, "again.csls") == DOCS[expected].tolist()
+
+
 def test_match_keeps_the_pairs_that_labels_vouch_for(run, real):
     sides = real["en"][:600] + 0.5 * real["hi"][:600], real["en"][300:900]
     parquet("hi", key=[f"h{n}" for n in range(600)], vector=list(sides[0]))
