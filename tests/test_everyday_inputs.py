@@ -121,6 +121,7 @@ def test_a_null_or_an_uneven_row_is_named(wrap, bad):
 @pytest.mark.parametrize(
     "ids",
     [pd.Series([1, None]), pd.Series([1, None], dtype="Int64"), pa.array([1, None]),
+     pd.array([1, None]),
      np.ma.array([1, 2], mask=[False, True])],
 )  # fmt: skip
 def test_a_null_id_is_named(ids):

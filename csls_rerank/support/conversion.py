@@ -15,7 +15,7 @@ def to_array(values: Any, name: str) -> np.ndarray:
     if isinstance(values, list | tuple):
         return _stacked(values, name)
     if type(values) is not np.ndarray and np.ma.is_masked(values):
-        raise missing(name, np.argwhere(np.atleast_1d(values.mask))[0, 0])
+        raise missing(name, np.argwhere(np.atleast_1d(np.ma.getmask(values)))[0, 0])
     array = np.asarray(values)
     if array.dtype != object or not array.ndim:
         return array
