@@ -71,7 +71,13 @@ class Links(NamedTuple):
     top_level: int
 
 
-View = FlatRows | Links
+class CopyableGraph(NamedTuple):
+    """The view of an HNSW graph that can only be copied out whole."""
+
+    copy: Callable[[], tuple[Links, np.ndarray, np.ndarray]]  # and each node's id or -1, and row
+
+
+View = FlatRows | Links | CopyableGraph
 
 
 @dataclass

@@ -11,7 +11,17 @@ import numpy as np
 
 from ..kernels.scoring import ONE_MINUS_PRODUCT, SQUARED_L2
 from ..support.container import Writer
-from .base import NO_MARKS, Distance, IndexChangedError, SpotChecked, Step, signed_labels
+from .base import (
+    NO_MARKS,
+    CopyableGraph,
+    Distance,
+    IndexChangedError,
+    Links,
+    SpotChecked,
+    Step,
+    View,
+    signed_labels,
+)
 
 _READ_VALUES = 1 << 16  # get_items builds Python floats, 32 bytes each
 
@@ -85,6 +95,14 @@ class HnswlibEngine(SpotChecked):
             raise IndexChangedError from error
         return rows
 
+    def view(self, verify: bool = False) -> View | None:
+        return CopyableGraph(self._copy_graph)
+
+    def _copy_graph(self) -> tuple[Links, np.ndarray, np.ndarray]:
+        state = self.index.__getstate__()[0]
+        nodes = _nodes(state)
+        return _links(state, nodes), _live_ids(state, nodes), nodes["vector"]
+
     def add(self, rows: np.ndarray, ids: np.ndarray, threads: int) -> None:
         self.index.add_items(rows, ids, threads)
 
@@ -135,6 +153,45 @@ class HnswlibEngine(SpotChecked):
             if name.startswith("engine.")
         }
         return hnswlib.Index(params=settings | arrays)
+
+
+def _link_list(most: int) -> list[Any]:
+    return [("size", "u2"), ("flags", "u2"), ("links", "i4", (most,))]
+
+
+def _nodes(state: dict[str, Any]) -> np.ndarray:
+    """The lowest level, as hnswlib lays it out."""
+    fields = [*_link_list(state["max_M0"]), ("vector", "f4", (state["dim"],)), ("label", "u8")]
+    return np.frombuffer(state["data_level0"], fields, state["cur_element_count"])
+
+
+def _live_ids(state: dict[str, Any], nodes: np.ndarray) -> np.ndarray:
+    """By node; -1 for one that is deleted, or whose label has passed to another."""
+    ids = np.full(len(nodes), -1)
+    ids[state["label_lookup_internal"]] = state["label_lookup_external"].view(np.int64)
+    ids[nodes["flags"] & 1 > 0] = -1
+    return ids
+
+
+def _links(state: dict[str, Any], nodes: np.ndarray) -> Links:
+    """A node that is only on the lowest level gets no padding."""
+    lowest, upper = state["max_M0"], state["max_M"]
+    levels, top = state["element_levels"][: len(nodes)], max(state["max_level"], 0)
+    level_starts = np.append(0, lowest + upper * np.arange(top + 1)).astype(np.int32)
+    offsets = np.append(0, np.where(levels, level_starts[levels + 1], nodes["size"]).cumsum())
+    neighbours = np.full(offsets[-1], -1, np.int32)
+
+    owners = np.repeat(np.arange(len(nodes)), levels)
+    heights = np.arange(len(owners)) - owners.searchsorted(owners) + 1
+    above = np.frombuffer(state["link_lists"], _link_list(upper), len(owners))
+    for starts, lists in (offsets[:-1], nodes), (offsets[owners] + level_starts[heights], above):
+        ranks = np.arange(lists["links"].shape[1])
+        for start in range(0, len(lists), 4096):
+            part = slice(start, start + 4096)
+            used = ranks < lists["size"][part, None]
+            neighbours[(starts[part, None] + ranks)[used]] = lists["links"][part][used]
+    entry = state["enterpoint_node"] if len(nodes) else -1
+    return Links(neighbours, offsets, level_starts, entry, top)
 
 
 def _each(mark: Callable[[int], None], labels: list[int]) -> None:

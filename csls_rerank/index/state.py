@@ -127,6 +127,12 @@ class State(NamedTuple):
         if count != measured and not measured / 2 < count < 2 * measured:
             log.info("recalibrating, as the index has gone from %d to %d vectors", measured, count)
             return State.searchable(self.setup, self.catalog, self.correction, self.fitted_size)
+        if (strategy := self.searcher.strategy).outgrown():
+            log.info("preparing the %s anew, for the vectors added since", strategy.name)
+            depths = {strategy.name: self.searcher.depth}
+            return State.searchable(
+                self.setup, self.catalog, self.correction, self.fitted_size, depths
+            )
         return None
 
     def penalties(self, slots: np.ndarray) -> np.ndarray:

@@ -197,35 +197,3 @@ def copy_columns(source: Panels, columns: Ints, first: int, target: Panels) -> N
             for j in range(run):
                 target.terms[new_panel, term, new_lane + j] = source.terms[panel, term, lane + j]
         i += run
-
-
-class Quantised(NamedTuple):
-    scale: float
-    shift: float
-    code_total: float
-
-
-@vector_step
-def quantise(
-    vectors: np.ndarray, row: int, centres: np.ndarray, side: int, _: bool, code: np.ndarray
-) -> Quantised:
-    """One vector's codes side by side, as the walk reads them."""
-    d, vector, centre, other = vectors.shape[1], vectors[row], centres[side], centres[1 - side]
-    inverse = inverse_length(dot_and_square(vector, 0, vector, 0, d)[1])
-    largest, shift, total = np.float32(1e-20), np.float32(0), np.float32(0)
-    for j in range(d):
-        largest = max(largest, abs(vector[j] * inverse - centre[j]))
-        shift += (vector[j] * inverse - np.float32(side) * centre[j]) * other[j]
-    for j in range(d):
-        code[j] = np.int32(np.rint((vector[j] * inverse - centre[j]) * (np.float32(127) / largest)))
-        total += np.float32(code[j])
-    return Quantised(largest / np.float32(127), shift, total)
-
-
-@kernel
-def encode(
-    vectors: Matrix, centres: Matrix, side: int, _: bool, codes: Codes, terms: MatrixOut
-) -> None:
-    for row in range(len(vectors)):
-        coded = quantise(vectors, row, centres, side, _, codes[row])
-        terms[row, SCALE], terms[row, SHIFT] = coded.scale, coded.shift

@@ -31,7 +31,6 @@ INNER_PRODUCT, ONE_MINUS_PRODUCT, SQUARED_L2 = 0, 1, 2
 GAVE_UP = -2  # as a row's first id: the searcher must scan for that query
 BLANK_PENALTY = 1e4  # of a zero vector, which sinks it in any store
 COSINE_LIMIT = 1.5  # leaves room for a compressed store's estimates
-_RADIUS_ROUNDING = 1e-6  # lets a query that is itself the k-th nearest pass
 
 
 class Scoring(NamedTuple):
@@ -44,6 +43,7 @@ class Scoring(NamedTuple):
     lengths: FloatsOut  # of the vectors as the engine holds them; empty for 1
     gain: int
     query_k: int
+    rounding: float  # of a cosine: lets a query that is itself the k-th nearest pass
 
 
 @step
@@ -72,7 +72,7 @@ def write_hits(
         if slot < 0:
             break
         cosine = value + np.float32(0.5) * scoring.penalties[slot]
-        if not reciprocal or cosine >= scoring.radii[slot] - _RADIUS_ROUNDING:
+        if not reciprocal or cosine >= scoring.radii[slot] - scoring.rounding:
             scores[count] = np.float32(scoring.gain) * value - query_term
             ids[count] = scoring.ids[slot]
             count += 1
@@ -194,8 +194,8 @@ def rank_lists(
     Each list is copied to the two rows of `ints` and three of `floats`, 16 wider than it, and
     ranked as a little index of its own.
     """
-    none = floats[0, :0]
-    scoring = Scoring(ints[0], none.view(np.int32), floats[0], floats[0], none, gain, query_k)
+    none, zero = floats[0, :0], np.float32(0)
+    scoring = Scoring(ints[0], none.view(np.int32), floats[0], floats[0], none, gain, query_k, zero)
     for row in range(len(ids)):
         count = 0
         for i in range(ids.shape[1]):

@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from . import isa
@@ -107,16 +106,6 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
     return lowered(types.none, (array, position), emit)
 
 
-def _shift_up(_: Any, values: Any, start: Any, stop: Any) -> Any:
-    """Moves int64 `values[start:stop]` one place up."""
-
-    def emit(e: Emitter, values: Any, start: Any, stop: Any) -> None:
-        source, count = e.at(values, start), e.builder.sub(stop, start)
-        cgutils.raw_memmove(e.builder, e.at(source, 1), source, count, 8)
-
-    return lowered(types.none, (values, start, stop), emit)
-
-
 def _lowest_bit(_: Any, mask: Any) -> Any:
     return lowered(types.int64, (mask,), lambda e, mask: e.builder.cttz(mask, ir.IntType(1)(0)))
 
@@ -136,6 +125,5 @@ insert_sorted: Any = intrinsic(_insert_sorted)
 dot_and_square: Any = intrinsic(_dot_and_square)
 dot_tile: Any = intrinsic(_dot_tile)
 prefetch: Any = intrinsic(_prefetch)
-shift_up: Any = intrinsic(_shift_up)
 lowest_bit: Any = intrinsic(_lowest_bit)
 power_of_two: Any = intrinsic(_power_of_two)

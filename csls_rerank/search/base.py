@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -29,10 +29,20 @@ class Request(NamedTuple):
     eligible: np.ndarray  # the same as a mask; empty for all. Filled in after `cost` is asked
 
 
+class Scannable(Protocol):
+    """What a scan reads the stored vectors from, as from the catalog."""
+
+    @property
+    def d(self) -> int: ...
+    def read(self, slots: np.ndarray) -> np.ndarray: ...
+    def cosines(self, queries: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None: ...
+
+
 class Strategy(ABC):
     """Never changed once searches can see it, except by `attach`."""
 
     name: str
+    rounding = 1e-6  # how far off its cosines may be
     least_depth: int | None = 24  # None if the depth plays no part
     # The depth is calibrated on so many queries. The target leaves room above the promised 98%
     # for sampling error and unseen queries.
@@ -50,6 +60,10 @@ class Strategy(ABC):
         twin.catalog = change.after
         return twin
 
+    def outgrown(self) -> bool:
+        """Whether, after its changes, a new one would repay its cost by searching faster."""
+        return False
+
     def attach(self) -> None:  # noqa: B027
         """Takes its views of the engine's memory: before the first search, and after every change
         to the engine, failed ones too. It must be quick, and allocate next to nothing."""
@@ -61,8 +75,7 @@ class Strategy(ABC):
     def scan_cost(self, request: Request) -> float:
         return request.count * self.catalog.engine.read_cost
 
-    def source(self) -> Catalog:
-        """What a scan reads: anything with the catalog's `read`, `cosines` and `d`."""
+    def source(self) -> Scannable:
         return self.catalog
 
     @abstractmethod

@@ -1,112 +1,188 @@
-"""The guided walk over a FAISS HNSWFlat graph."""
+"""The guided walk over an HNSW graph."""
 
 from __future__ import annotations
 
-from typing import Self
+import logging
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..backends.base import Links
+from ..catalog.catalog import Catalog
 from ..catalog.changes import Change
 from ..exact.ranking import Found
 from ..exact.results import empty_result
-from ..kernels.codes import COLUMN_SIDE, encode
-from ..kernels.walk import GAVE_UP, Graph, Scratch, new_scratch, walk
-from ..support.arrays import NO_MATRIX, block_rows, centre_of, with_room
+from ..kernels.walk import TOO_COARSE, walk
+from ..kernels.walk.layout import LANES, Graph, Scratch
+from ..support.arrays import aligned_zeros, sample_rows
 from ..support.threads import even_chunk, run_chunks
-from .base import Request, Strategy
+from .base import Request, Settings, Strategy
+from .records import NO_RECORDS, coding_scratch, empty_records
 
-_CHUNK_WORK = 1 << 20  # queries x depth x dimensions: a few milliseconds
+_NO_NODES, NO_SHORTS = np.empty(0, np.int32), np.empty((0, 0), np.int16)
+_SAMPLED = 512  # nodes whose links stand for all
+_CHUNK_NANOSECONDS = 2e6
+_TRAIL_PLACES = 1 << 20  # in all lanes
+log = logging.getLogger(__name__)
+
+
+class _Room(NamedTuple):
+    """The sizes of a lane's lists."""
+
+    depth: int
+    query_k: int
+    beam: int
+    trail: int
+
+
+class _Plan(NamedTuple):
+    request: Request
+    share: float  # of the nodes, that are eligible
+    room: _Room
+    chunk: int  # queries
+
+
+def _some_links(links: Links) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of nodes that are linked on the lowest level, as two rows; and which pairs are the
+    first of their node."""
+    nodes = sample_rows(len(links.offsets) - 1, _SAMPLED)[:, None]
+    places = links.offsets[nodes] + np.arange(links.level_starts[1])
+    rows, ranks = np.nonzero(places < links.offsets[nodes + 1])
+    pairs = np.stack([nodes[rows, 0], links.neighbours[places[rows, ranks]]])
+    return pairs[:, pairs[1] >= 0], ranks[pairs[1] >= 0] == 0
 
 
 class Walk(Strategy):
-    name = "guided walk"
-    # The graph limits recall here, so the last hits are dear: a larger sample needs less room.
-    calibration_queries, target_recall = 1000, 0.988
+    """Reads the engine's links and vectors in place. Costs are in nanoseconds."""
 
-    _first = 0
+    name = "guided walk"
+    least_depth = 16
+    # The graph limits recall here, so the last hits are dear: a larger sample needs less room.
+    calibration_queries, target_recall = 2000, 0.985
+
+    def __init__(self, catalog: Catalog, settings: Settings) -> None:
+        super().__init__(catalog, settings)
+        self._start(*self._view(), np.inf)
+
+    def _start(self, vectors: np.ndarray, links: Links, most_bytes: float) -> None:
+        (queries, threads), (pairs, firsts) = self.settings, _some_links(links)
+        self._degree = len(firsts) / max(np.count_nonzero(firsts), 1)
+        self._records = NO_RECORDS
+        if queries is not None:
+            records = empty_records(vectors, pairs[:, firsts], queries, most_bytes)
+            self._records = records.appended(vectors, threads)
+        self._astray_at_start = self._records.astray
+
+    def _view(self) -> tuple[np.ndarray, Links]:
+        vectors, links = self.catalog.engine.rows(), self.catalog.engine.view()
+        assert vectors is not None and isinstance(links, Links)
+        return vectors, links
 
     def following(self, change: Change) -> Self:
         twin = super().following(change)
-        twin._first = change.first_moved
+        if len(change.added):
+            twin._records = self._records.appended(change.added, self.settings.threads)
         return twin
 
+    def outgrown(self) -> bool:
+        """Queries near vectors that the records describe badly take the slow way."""
+        return self._records.astray > 2 * self._astray_at_start + self._records.size // 10
+
     def attach(self) -> None:
-        first_changed = self._first
-        vectors, links = self.catalog.engine.rows(), self.catalog.engine.view()
-        assert vectors is not None and isinstance(links, Links)
-        self._first = len(vectors)
-        count, d = vectors.shape
-        if not first_changed:
-            self._codes, self._terms = np.empty((0, d), np.int8), np.empty((0, 2), np.float32)
-            self._centres = NO_MATRIX
-            self._idle: list[Scratch] = []
-        if self.settings.queries is not None:
-            if not first_changed:
-                self._centres = np.stack([centre_of(self.settings.queries), centre_of(vectors)])
-            self._codes, self._terms = with_room(self._codes, count), with_room(self._terms, count)
+        vectors, links = self._view()
+        self._use(Graph(*links, _NO_NODES, vectors, NO_SHORTS, self._records.rows))
 
-            def encode_rows(start: int, stop: int) -> None:
-                rows = slice(first_changed + start, first_changed + stop)
-                encode(
-                    vectors[rows],
-                    self._centres,
-                    COLUMN_SIDE,
-                    False,
-                    self._codes[rows],
-                    self._terms[rows],
-                )
-
-            run_chunks(
-                encode_rows, count - first_changed, block_rows(d) // 4 + 1, self.settings.threads
-            )
-        self._graph = Graph(*links, vectors, self._codes[:count], self._terms, self._centres)
-        self._degree = int(np.diff(links.level_starts).max(initial=1))
-
-    def _scratch(self, capacity: int, query_k: int) -> Scratch:
-        """Reused, because its seen bits grow with the index."""
-        try:
-            scratch = self._idle.pop()
-            if (
-                len(scratch.beam) == capacity + 1
-                and len(scratch.seen) * 64 > self.catalog.held
-                and len(scratch.nearest) == query_k
-            ):
-                return scratch
-        except IndexError:
-            pass
-        d = self._graph.vectors.shape[1]
-        return new_scratch(self.catalog.held, self._degree, d, capacity, query_k)
+    def _use(self, graph: Graph) -> None:
+        self._graph, self._nodes = graph, len(graph.floats) + len(graph.shorts)
+        self._unlinked = self._nodes - len(graph.offsets) + 1
+        self._last: _Plan | None = None
+        self._idle: list[tuple[tuple[_Room, int], Scratch]] = []
 
     def cost(self, request: Request) -> float:
-        if request.depth * 4 >= request.count:
+        if request.depth * 4 >= request.count or self._unlinked == self._nodes:
             return np.inf
-        held = self.catalog.held
-        return 4 * request.depth * held / request.count if request.count < held else 0
+        graph, d = self._graph, self.catalog.d
+        beam = request.depth * self._nodes / request.count
+        seen = min((beam + 12) * self._degree * 0.7, self._nodes) + self._unlinked
+        each = 10 + (graph.records.shape[1] / 20 if len(graph.records) else d / 5)
+        return seen * each + beam**2 / 5 + 1.5 * request.k * (30 + d / 4)
+
+    def scan_cost(self, request: Request) -> float:
+        """A scan costs one query some thirty times what it costs each of many. This lies between,
+        since the batch must not change a result."""
+        return 25_000 + request.count * (0.8 + self.catalog.d / 80)
+
+    def _plan(self, request: Request) -> _Plan:
+        """With room for the ineligible nodes in the beam, and for a trail well above the usual."""
+        share, degree = request.count / self._nodes, int(self._graph.level_starts[1])
+        beam = int(request.depth / share)
+        trail = min((3 * beam // 2 + 48) * degree, self._nodes) + self._unlinked + 2 * degree + 8
+        beam = (3 * beam if share < 1 else beam) + 2 * degree + self._unlinked
+        # Rounded up, so that requests with different filters can share their scratch space.
+        room = _Room(request.depth, request.scoring.query_k, beam + 32 | 63, trail | 1023)
+        return _Plan(request, share, room, int(_CHUNK_NANOSECONDS / self.cost(request)) + 1)
 
     def search(self, queries: np.ndarray, request: Request, raw: np.ndarray) -> Found:
-        count, depth, eligible = request.count, request.depth, request.eligible
-        threads = self.settings.threads
-        # Room for the ineligible nodes in the beam, and for a trail several times the usual.
-        capacity = 1 << (4 * depth * self.catalog.held // count + 2 * self._degree).bit_length()
-        result = empty_result(len(queries), request.k)
+        plan = self._last
+        if plan is None or plan.request is not request:
+            plan = self._plan(request)
+            if request.allowed is None:
+                self._last = plan
+        result, failed = self._walk(self._graph, plan, queries)
+        if failed and len(rows := np.flatnonzero(result.ids[:, 0] == TOO_COARSE)):
+            log.debug("walking again for %d queries that the int8 records cannot rank", len(rows))
+            precise = self._graph._replace(records=NO_RECORDS.rows)
+            result.scores[rows], result.ids[rows] = self._walk(precise, plan, queries[rows])[0]
+            failed = bool(result.ids[:, 0].min() < -1)
+        return result, failed
 
-        def walk_rows(rows: np.ndarray, scores: np.ndarray, ids: np.ndarray) -> int:
-            scratch = self._scratch(capacity, request.scoring.query_k)
-            failures = walk(
-                self._graph, scratch, request.scoring, rows, eligible, depth,
-                request.k, request.reciprocal, scores, ids,
-            )  # fmt: skip
-            self._idle.append(scratch)
-            return failures
+    def _walk(self, graph: Graph, plan: _Plan, queries: np.ndarray) -> Found:
+        count, threads = len(queries), self.settings.threads
+        result = empty_result(count, plan.request.k)
+        if count <= min(LANES, plan.chunk):
+            return result, self._walk_rows(graph, plan, self._idle, count, queries, *result)
+        lanes = min(LANES, _TRAIL_PLACES // plan.room.trail + 1)
+        idle: list[tuple[tuple[_Room, int], Scratch]] = []
+        failed = []
 
-        chunk = max(_CHUNK_WORK // (depth * queries.shape[1]), 1)
-        if len(queries) == 1 or len(queries) * 4 <= chunk:
-            gave_up = walk_rows(queries, *result)
-        else:
-            run_chunks(
-                lambda start, stop: walk_rows(*(a[start:stop] for a in (queries, *result))),
-                len(queries), even_chunk(len(queries), chunk, threads), threads,
-            )  # fmt: skip
-            gave_up = (result.ids[:, 0] == GAVE_UP).any()
-        return result, bool(gave_up)
+        def walk_chunk(start: int, stop: int) -> None:
+            rows = (each[start:stop] for each in (queries, *result))
+            failed.append(self._walk_rows(graph, plan, idle, lanes, *rows))
+
+        run_chunks(walk_chunk, count, even_chunk(count, plan.chunk, threads, lanes), threads)
+        return result, any(failed)
+
+    def _walk_rows(
+        self, graph: Graph, plan: _Plan, idle: list[tuple[tuple[_Room, int], Scratch]], lanes: int,
+        queries: np.ndarray, scores: np.ndarray, ids: np.ndarray,
+    ) -> bool:  # fmt: skip
+        """Scratch space is reused, because it grows with the index."""
+        request, share, room, _ = plan
+        try:
+            size, scratch = idle.pop()
+        except IndexError:
+            size = room, 0
+        if size[0] != room or size[1] < lanes:
+            size, scratch = (room, lanes), self._new_scratch(room, lanes)
+        failed = walk(
+            graph, self._records.codebook, scratch, request.scoring, request.eligible,
+            share, room.depth, request.reciprocal, queries, scores, ids,
+        )  # fmt: skip
+        idle.append((size, scratch))
+        return failed > 0
+
+    def _new_scratch(self, room: _Room, lanes: int) -> Scratch:
+        codebook = self._records.codebook
+        return Scratch(
+            np.empty((lanes, 16), np.int64),
+            np.empty((lanes, room.trail), np.int32),
+            np.empty((lanes, room.trail), np.float32),
+            aligned_zeros((lanes, room.beam + 1), np.int64),
+            *coding_scratch(codebook, lanes),
+            aligned_zeros((lanes, -(-codebook.width // 64) * 64), np.int8),
+            np.empty((lanes, 3), np.float32),
+            np.zeros(self._nodes, np.uint16),
+            np.empty(room.trail, np.int64),
+            aligned_zeros((room.depth + 8,), np.int64),
+            np.empty(room.query_k + 16, np.float32),
+        )

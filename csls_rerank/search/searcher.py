@@ -7,24 +7,28 @@ from functools import cached_property
 
 import numpy as np
 
-from ..backends.base import FlatRows, Links
+from ..backends.base import CopyableGraph, FlatRows, Links
 from ..catalog.catalog import Catalog
 from ..correction.model import Method
 from ..exact.results import SearchResult, padded_result
 from ..kernels.scoring import GAVE_UP, Scoring
 from .base import Request, Settings, Strategy
+from .copied import CopiedWalk
 from .depth import Depth, Probes, calibrate
 from .fetch import Fetch
 from .flat import Flat
 from .graph import Walk
 from .scan import scan
 
-_BY_VIEW: dict[type, type[Strategy]] = {FlatRows: Flat, Links: Walk}
+_BY_VIEW: dict[type, type[Strategy]] = {FlatRows: Flat, Links: Walk, CopyableGraph: CopiedWalk}
 log = logging.getLogger(__name__)
 
 
 def choose_strategy(catalog: Catalog, settings: Settings) -> Strategy:
-    strategy = _BY_VIEW.get(type(catalog.engine.view(verify=True)), Fetch)(catalog, settings)
+    view = catalog.engine.view(verify=True)
+    if settings.queries is None and isinstance(view, CopyableGraph):
+        view = None
+    strategy = _BY_VIEW.get(type(view), Fetch)(catalog, settings)
     strategy.attach()
     return strategy
 
@@ -39,7 +43,7 @@ class Searcher:
         table = self._catalog.table
         self._scoring = Scoring(
             table["ids"], table.buckets, table["penalties"], table["radii"], table.lengths,
-            method.gain, min(method.query_k, table.findable),
+            method.gain, min(method.query_k, table.findable), np.float32(strategy.rounding),
         )  # fmt: skip
         self._last: tuple[object, Request, bool] | None = None  # planning is dear for one query
         self.depth = depth or self._calibrate()

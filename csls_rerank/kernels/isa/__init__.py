@@ -1,4 +1,4 @@
-"""One module for each instruction set, with what `products` needs to multiply bytes on it.
+"""One module for each instruction set, with what it takes to multiply bytes on it.
 
 LANES, REGISTERS   a tile's row holds so many registers of so many sums
 OFFSET             what a panel adds to each code, where one side must be unsigned
