@@ -1,0 +1,1 @@
+"""Frameworks and stores where vectors live. Each module needs its own extra."""
