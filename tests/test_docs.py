@@ -33,6 +33,9 @@ def test_examples(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
     if "sentence_transformers" in script and not importlib.util.find_spec("sentence_transformers"):
         pytest.skip("needs the encode extra, which brings torch")
+    for package in ("langchain_community", "llama_index"):
+        if f"from {package}." in script and not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}, from the test extra")
     (tmp_path / "example.py").write_text(script)
     run(["example.py"], tmp_path)
     for line in "".join(blocks(page, "sh")).splitlines():
