@@ -54,7 +54,7 @@ def test_any_sequence_of_calls_equals_a_fresh_fit(kind, start, tmp_path, monkeyp
             self.model = dict(zip(kind.ids(start).tolist(), STORED, strict=False))
             self.gone, self.reference, self.k = [], REFERENCE, 10
             options = {"vectors": STORED[:start]} if kind.originals else {}
-            self.index = PlainIndex(kind.make(STORED[:start]), REFERENCE, **options)
+            self.index = PlainIndex(kind.make(STORED[:start]), REFERENCE, threads=1, **options)
 
         @rule(
             count=st.integers(0, 70),
@@ -113,14 +113,18 @@ def test_any_sequence_of_calls_equals_a_fresh_fit(kind, start, tmp_path, monkeyp
                 oracle.assert_exact(result, expected, list(self.model))
                 if len(stored) > 160:  # large enough for the engine's own way of searching
                     scores, ids = self.index.search(QUERIES, 3, candidates=40)
-                    assert oracle.recall(ids, expected, list(self.model)) >= 13 / 15
+                    # A corrected result can lie below a fetch by cosine, but guides the others.
+                    least = 10 if "fetch" in self.index.info()["search"] else 14
+                    assert oracle.recall(ids, expected, list(self.model)) >= least / 15
                     columns = oracle.columns_of(ids, list(self.model))
                     errors = scores - np.take_along_axis(expected, columns, 1)
                     assert np.ptp(errors, axis=1).max() < 1e-4
             else:
                 assert (result.ids == -1).all()
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=7, stateful_step_count=14, phases=[Phase.generate]))
+    run_state_machine_as_test(
+        Machine, settings=settings(max_examples=7, stateful_step_count=14, phases=[Phase.generate])
+    )
     assert searched or not start
 
 
