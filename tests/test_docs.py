@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from postgres import new_database
 
 import csls_rerank
 
@@ -28,14 +29,31 @@ def run(arguments, folder):
     return done.stdout
 
 
+@pytest.fixture
+def database(monkeypatch):
+    """Where `psycopg.connect()` goes."""
+    with new_database() as address:
+        from psycopg import conninfo, pq
+
+        variables = {
+            option.keyword.decode(): option.envvar for option in pq.Conninfo.get_defaults()
+        }
+        for keyword, value in conninfo.conninfo_to_dict(address).items():
+            if variables[keyword]:
+                monkeypatch.setenv(variables[keyword].decode(), value)
+        yield
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_examples(page, tmp_path):
+def test_examples(page, tmp_path, request):
     script = "\n".join(blocks(page, "python"))
     if "sentence_transformers" in script and not importlib.util.find_spec("sentence_transformers"):
         pytest.skip("needs the encode extra, which brings torch")
     for package in ("langchain_community", "llama_index"):
         if f"from {package}." in script and not importlib.util.find_spec(package):
             pytest.skip(f"needs {package}, from the test extra")
+    if "psycopg.connect(" in script:
+        request.getfixturevalue("database")
     (tmp_path / "example.py").write_text(script)
     run(["example.py"], tmp_path)
     for line in "".join(blocks(page, "sh")).splitlines():
