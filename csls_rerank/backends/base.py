@@ -77,7 +77,16 @@ class CopyableGraph(NamedTuple):
     copy: Callable[[], tuple[Links, np.ndarray, np.ndarray]]  # and each node's id or -1, and row
 
 
-View = FlatRows | Links | CopyableGraph
+class InvertedLists(NamedTuple):
+    """The view of float32 vectors in lists. Any change may move a list, so ask at each call."""
+
+    lists: int
+    choose: Callable[[np.ndarray, int], np.ndarray]  # each query's nearest lists, padded with -1
+    locate: Callable[[np.ndarray], np.ndarray]  # of each: size, addresses of labels and vectors
+    entries: Callable[[int], tuple[np.ndarray, np.ndarray]]  # one list's labels and vectors
+
+
+View = FlatRows | Links | CopyableGraph | InvertedLists
 
 
 @dataclass

@@ -40,7 +40,7 @@ class Columns:
         self.codes: CodeStore | None = None
         if row_centre is not None and int8_is_fast():
             empty = CodeStore.like(self.vectors, row_centre, turn)
-            self.codes = empty.extended(self.vectors, threads)
+            self.codes = empty.extended([self.vectors], threads)
 
     def noise(self) -> float:
         """The typical error of `estimate`; 0 without codes."""

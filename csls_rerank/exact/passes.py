@@ -8,11 +8,11 @@ import numpy as np
 
 from ..kernels.codes import Panels
 from ..kernels.scan import Screen, scan_columns
-from ..kernels.screen import new_bench
 from ..kernels.tiles import PANEL, TILE_ROWS
-from ..kernels.topk import FAILED, Found, new_pending
+from ..kernels.topk import FAILED, Found
 from ..support.arrays import NO_FLAGS, NO_MATRIX
 from ..support.threads import even_chunk, run_chunks
+from .scratch import Scratch, borrow, give_back
 from .store import CodeStore
 
 # Multiply-adds below which waking a second thread costs more than it saves.
@@ -54,6 +54,11 @@ def rows_of(found: Found, start: int, stop: int) -> Found:
     return Found(*(array[start:stop] for array in found))
 
 
+def list_room(k: int, screen: Screen = FLOAT_SCREEN) -> int:
+    """For one list's pending columns."""
+    return (3 if screen.caution == _SURE else 64) * max(k, 10) + PANEL
+
+
 def first_screen(codes: CodeStore | None, count: int, k: int) -> Screen:
     """The cheapest for `k` results among `count` columns."""
     if codes is None or 4 * k >= count:
@@ -80,20 +85,18 @@ class Pass(NamedTuple):
         width = self.screen.width or 4 * self.vectors.shape[1]
         return (1 + rows // TILE_ROWS) * self.size * width
 
-    def room(self, k: int) -> int:
-        """For one list's pending columns."""
-        return (3 if self.screen.caution == _SURE else 64) * max(k, 10) + PANEL
-
     def turned(self, rows: np.ndarray) -> np.ndarray:
         return self.codes.turned(rows) if self.codes and self.screen.width else rows
 
-    def arguments(self, rows: int, k: int, start: int, stop: int) -> tuple[Any, ...]:
-        """What `scan_columns` takes between the rows and its results, scratch space included."""
+    def scratch(self, rows: int, k: int) -> Scratch:
+        d, screen = self.vectors.shape[1], self.screen
+        return borrow(rows, d, screen.width, rows, list_room(k, screen))
+
+    def arguments(self, scratch: Scratch, start: int, stop: int) -> tuple[Any, ...]:
+        """What `scan_columns` takes between the rows and its results."""
         return (
             self.vectors, self.codes.panels if self.codes else NO_PANELS, self.listed, start, stop,
-            self.penalties, self.eligible, self.screen,
-            new_bench(rows, self.vectors.shape[1], self.screen.width, rows),
-            new_pending(rows, self.room(k)),
+            self.penalties, self.eligible, self.screen, scratch.bench, scratch.pending,
         )  # fmt: skip
 
     def screened_by(self, screen: Screen) -> Pass:
@@ -120,10 +123,12 @@ class Pass(NamedTuple):
         count, k, failures = len(rows), max(sizes), []
 
         def scan(found: Found, rows: np.ndarray, start: int, stop: int) -> None:
-            arguments = self.arguments(len(rows), k, start, stop)
+            scratch = self.scratch(len(rows), k)
+            arguments = self.arguments(scratch, start, stop)
             failures.append(scan_columns(rows, self.turned(rows), *arguments, found))
+            give_back(scratch)
 
-        largest = max(min(_CHUNK_ROWS, _LIST_ENTRIES // self.room(k)), TILE_ROWS)
+        largest = max(min(_CHUNK_ROWS, _LIST_ENTRIES // list_room(k, self.screen)), TILE_ROWS)
         threads = 1 if self.work(count) < SMALL_JOB else threads
         if threads > 1 and count < min(largest, 4 * threads):  # reading the columns is the cost
             share = even_chunk(self.size, self.size, threads, PANEL)

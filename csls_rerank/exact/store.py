@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -51,24 +54,25 @@ class CodeStore(NamedTuple):
     def turned(self, vectors: np.ndarray) -> np.ndarray:
         return self.mirror(vectors) if self.mirror else vectors
 
-    def with_room(self, size: int) -> CodeStore:
-        words, terms, centres = self.panels
-        count = _panels_for(size)
-        return self._replace(
-            panels=Panels(with_room(words, count), with_room(terms, count), centres)
-        )
-
-    def extended(self, vectors: np.ndarray, threads: int) -> CodeStore:
-        """With these float32 rows, of any length, after its own."""
-        d, longer = vectors.shape[1], self.with_room(self.size + len(vectors))
+    def extended(self, parts: Sequence[np.ndarray], threads: int) -> CodeStore:
+        """With the float32 rows of these parts, of any length, after its own."""
+        (words, terms, centres), d = self.panels, self.d
+        starts = list(accumulate(map(len, parts), initial=self.size))
+        count = _panels_for(starts[-1])
+        panels = Panels(with_room(words, count), with_room(terms, count), centres)
 
         def encode(start: int, stop: int) -> None:
             scratch = np.empty(d, np.float32), np.zeros((1, -(-d // 4) * 4), np.int8)
-            rows = self.turned(vectors[start:stop])
-            encode_columns(rows, self.size + start, self.lead, *scratch, longer.panels)
+            start, stop = self.size + start, self.size + stop
+            while start < stop:
+                part = bisect_right(starts, start) - 1
+                rows = parts[part][start - starts[part] : stop - starts[part]]
+                encode_columns(self.turned(rows), start, self.lead, *scratch, panels)
+                start += len(rows)
 
-        run_chunks(encode, len(vectors), max(_CHUNK_VALUES // d // PANEL, 1) * PANEL, threads)
-        return longer._replace(size=self.size + len(vectors))
+        chunk = max(_CHUNK_VALUES // d // PANEL, 1) * PANEL
+        run_chunks(encode, starts[-1] - self.size, chunk, threads)
+        return CodeStore(panels, starts[-1], self.mirror)
 
     def taken(self, columns: np.ndarray, threads: int) -> CodeStore:
         """A new store of the listed columns."""

@@ -128,7 +128,7 @@ class State(NamedTuple):
             log.info("recalibrating, as the index has gone from %d to %d vectors", measured, count)
             return State.searchable(self.setup, self.catalog, self.correction, self.fitted_size)
         if (strategy := self.searcher.strategy).outgrown():
-            log.info("preparing the %s anew, for the vectors added since", strategy.name)
+            log.info("preparing the %s anew, as many vectors have changed", strategy.name)
             depths = {strategy.name: self.searcher.depth}
             return State.searchable(
                 self.setup, self.catalog, self.correction, self.fitted_size, depths

@@ -32,7 +32,7 @@ from .compiling import (
     rare_step,
     vector_step,
 )
-from .simd import dot_and_square
+from .simd import dot_and_square, larger
 from .tiles import PANEL
 from .vectors import inverse_length
 
@@ -66,8 +66,7 @@ def round_row(values: np.ndarray, top: int, code: np.ndarray) -> tuple[np.float3
     """Writes `values` as scale * code, with codes up to `top`. Returns the scale and total."""
     largest = np.float32(1e-20)
     for j in range(len(values)):
-        size = abs(values[j])
-        largest = size if size > largest else largest
+        largest = larger(largest, abs(values[j]))
     steps, total = np.float32(top) / largest, np.int32(0)
     for j in range(len(values)):
         level = np.int32(np.rint(values[j] * steps))
@@ -84,7 +83,7 @@ def _top_within_spans(values: np.ndarray) -> np.float32:
         span, whole, half = values[first : first + _SPAN], np.float32(0), np.float32(0)
         for j in range(len(span)):
             square = span[j] * span[j]
-            largest = square if square > largest else largest
+            largest = larger(largest, square)
             whole += square
             half += square * np.float32(np.int32(j) >> 1 & 1)
         longest = max(longest, half, whole - half)

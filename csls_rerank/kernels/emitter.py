@@ -66,6 +66,14 @@ class Emitter:
     def extreme(self, order: str, a: Any, b: Any) -> Any:
         return self.builder.select(self.builder.fcmp_ordered(order, a, b), a, b)
 
+    def larger(self, a: Any, b: Any) -> Any:
+        """Unlike a select, it vectorises as a running maximum, and never becomes a masked store."""
+        kind = f"v{a.type.count}f32" if isinstance(a.type, ir.VectorType) else "f32"
+        result = self.call(f"llvm.maxnum.{kind}", a.type, a, b)
+        result.fastmath.add("nnan")
+        result.fastmath.add("nsz")
+        return result
+
     def total(self, vector: Any, add: Callable[[Any, Any], Any]) -> Any:
         while (half := vector.type.count // 2) >= 1:
             vector = add(self.pick(vector, range(half)), self.pick(vector, range(half, 2 * half)))

@@ -97,6 +97,8 @@ def scan_columns(
         terms = bench.row_terms[FROM_CODES]
         encode_rows(turned, panels.centres, width, bench.centred, bench.codes, terms)
     start_lists(pending, found)
+    for lane in range(PANEL):
+        bench.terms[HALF_PENALTY, lane] = 0
     for row in range(count):
         members[row] = row
     for first in range(start, stop, PANEL):

@@ -36,6 +36,7 @@ class Bench(NamedTuple):
     places: IntMatrixOut  # (COLUMN or ADDRESS, lane)
     products: MatrixOut  # (place in a group, lane)
     hits: IntMatrixOut  # a place in a group, and the mask of lanes that passed
+    waiting: IntsOut  # columns that are still to be put on the bench
 
 
 def new_bench(rows: int, d: int, width: int, members: int) -> Bench:
@@ -50,6 +51,7 @@ def new_bench(rows: int, d: int, width: int, members: int) -> Bench:
         np.empty((2, PANEL), np.int64),
         aligned_zeros((min(rows, GROUP) + TILE_ROWS, PANEL), np.float32),
         np.empty((GROUP + 1, 2), np.int64),
+        np.empty(2 * PANEL, np.int64),
     )
 
 
@@ -62,11 +64,13 @@ def multiply_codes(
     products: np.ndarray,
     ahead: int,
 ) -> int:
+    """Meanwhile it asks for the next panel's memory, from word `ahead`. Returns how far it got."""
     done, stride, groups = 0, codes.shape[1], (width + 3) // 4
     while len(members) - done > TILE_ROWS // 2:
-        for _ in range(8):
-            prefetch(words, len(words) + ahead)
-            ahead += 16 * (ahead < groups * PANEL)
+        if ahead < groups * PANEL:
+            for line in range(8):
+                prefetch(words, len(words) + ahead + 16 * line)
+            ahead += 16 * 8
         code_tile(codes, stride, members[done:], words, groups, products[done])
         done += TILE_ROWS
     for i in range(done, len(members)):

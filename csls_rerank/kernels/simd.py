@@ -44,9 +44,7 @@ def _insert_sorted(_: Any, values: Any, size: Any, value: Any) -> Any:
 
         def body(position: Any, _: list[Any]) -> list[Any]:
             shifted = e.extreme("<", e.load(FLOATS, values, position, 1), value)
-            # A select would become a masked store, which stalls the next load.
-            old = e.load(FLOATS, values, position)
-            e.store(e.call("llvm.maxnum.v16f32", FLOATS, old, shifted), values, position)
+            e.store(e.larger(e.load(FLOATS, values, position), shifted), values, position)
             return []
 
         e.fold(I64(0), size, LANES, [], body)
@@ -106,6 +104,17 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
     return lowered(types.none, (array, position), emit)
 
 
+def _int64_at(_: Any, address: Any, position: Any) -> Any:
+    def emit(e: Emitter, address: Any, position: Any) -> Any:
+        return e.load(I64, e.builder.inttoptr(address, I64.as_pointer()), position)
+
+    return lowered(types.int64, (address, position), emit)
+
+
+def _larger(_: Any, a: Any, b: Any) -> Any:
+    return lowered(types.float32, (a, b), Emitter.larger)
+
+
 def _lowest_bit(_: Any, mask: Any) -> Any:
     return lowered(types.int64, (mask,), lambda e, mask: e.builder.cttz(mask, ir.IntType(1)(0)))
 
@@ -125,5 +134,7 @@ insert_sorted: Any = intrinsic(_insert_sorted)
 dot_and_square: Any = intrinsic(_dot_and_square)
 dot_tile: Any = intrinsic(_dot_tile)
 prefetch: Any = intrinsic(_prefetch)
+int64_at: Any = intrinsic(_int64_at)
+larger: Any = intrinsic(_larger)
 lowest_bit: Any = intrinsic(_lowest_bit)
 power_of_two: Any = intrinsic(_power_of_two)

@@ -18,7 +18,7 @@ from .compiling import (
     step,
     vector_step,
 )
-from .simd import lowest_bit, passing, power_of_two
+from .simd import larger, lowest_bit, passing, power_of_two
 from .tiles import PANEL
 
 _FLOOR = -100.0  # in powers of two: keeps every share above float32's slow denormals
@@ -43,8 +43,7 @@ class Shares(NamedTuple):
 def _largest(values: np.ndarray, offsets: np.ndarray) -> np.float32:
     largest = np.float32(-1e30)
     for j in range(len(offsets)):
-        value = values[j] - offsets[j]
-        largest = value if value > largest else largest
+        largest = larger(largest, values[j] - offsets[j])
     return largest
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..support.arrays import aligned_zeros
 from .compiling import CubeOut, IntCubeOut, IntMatrixOut, MatrixOut, rare_step, step, vector_step
 from .heap import clear, keep, sort_best_first
-from .simd import dot_and_square, insert_sorted, prefetch
+from .simd import dot_and_square, insert_sorted, larger, prefetch
 from .tiles import PANEL
 from .vectors import inverse_length
 
@@ -106,9 +106,10 @@ def has_failed(pending: Pending, row: int) -> bool:
 @vector_step
 def _reached_by(values: np.ndarray, k: int) -> np.float32:
     """A level that at least k of the values reach, and few more. There must be k."""
-    low = high = values[0]
+    below, high = -values[0], values[0]
     for i in range(len(values)):
-        low, high = min(low, values[i]), max(high, values[i])
+        below, high = larger(below, -values[i]), larger(high, values[i])
+    low = -below
     for _ in range(12):
         middle, count = np.float32(0.5) * (low + high), np.int32(0)
         for i in range(len(values)):
@@ -118,17 +119,29 @@ def _reached_by(values: np.ndarray, k: int) -> np.float32:
 
 
 @rare_step
-def _move_to_front(
-    bounds: np.ndarray, places: np.ndarray, start: int, stop: int, side: int, bar: np.float32
+def _drop_below(
+    bounds: np.ndarray, places: np.ndarray, start: int, stop: int, bar: np.float32
 ) -> int:
-    """Within a list's `start:stop`, those whose bound reaches the bar. Returns where they end."""
+    """Closes up a list's `start:stop` to those that reach the bar, and returns where they end."""
     end = np.uint64(start)
     for i in range(np.uint64(start), np.uint64(stop)):
-        reaches = bounds[np.uint64(side), i] >= bar
+        reaches = bounds[_UPPER, i] >= bar
         for plane in range(2):
-            bounds[plane, end], bounds[plane, i] = bounds[plane, i], bounds[plane, end]
-            places[plane, end], places[plane, i] = places[plane, i], places[plane, end]
+            bounds[plane, end], places[plane, end] = bounds[plane, i], places[plane, i]
         end += np.uint64(reaches)
+    return np.int64(end)
+
+
+@step
+def _leaders_first(bounds: np.ndarray, places: np.ndarray, count: int, bar: np.float32) -> int:
+    """Those whose lower bound reaches the bar. Returns their number."""
+    end = np.uint64(0)
+    for i in range(np.uint64(count)):
+        if bounds[_LOWER, i] >= bar:
+            for plane in range(2):
+                bounds[plane, end], bounds[plane, i] = bounds[plane, i], bounds[plane, end]
+                places[plane, end], places[plane, i] = places[plane, i], places[plane, end]
+            end += np.uint64(1)
     return np.int64(end)
 
 
@@ -165,7 +178,7 @@ def thin(
     bar, count, zero = pending.bars[row, kind], pending.counts[row, kind], np.int64(0)
     if _SORTED_LIMIT < len(values) <= count:
         bar = max(bar, _reached_by(bounds[_LOWER, :count], len(values)))
-    count = _move_to_front(bounds, places, zero, count, np.int64(_UPPER), bar)
+    count = _drop_below(bounds, places, zero, count, bar)
     pending.bars[row, kind], pending.counts[row, kind] = bar, count
     if count <= room:
         return
@@ -176,9 +189,9 @@ def thin(
         return
     # The leaders go first: their exact values rule out many of the others.
     offsets = penalties[: len(penalties) * kind]
-    leaders = _move_to_front(bounds, places, zero, count, np.int64(_LOWER), bar)
+    leaders = _leaders_first(bounds, places, count, bar)
     _compute(bounds, places, zero, leaders, units[row], offsets, values, columns)
-    count = _move_to_front(bounds, places, leaders, count, np.int64(_UPPER), values[0])
+    count = _drop_below(bounds, places, leaders, count, values[0])
     _compute(bounds, places, leaders, count, units[row], offsets, values, columns)
     pending.counts[row, _SPENT] += count
     pending.bars[row, kind] = max(bar, values[0])

@@ -14,10 +14,9 @@ from ..exact.passes import SMALL_JOB, new_found
 from ..exact.ranking import Found, score
 from ..exact.results import SearchResult
 from ..exact.sorting import sorting_pays
-from ..exact.store import LEAST_TO_TURN, CodeStore
 from ..kernels.scan import scan_columns
 from ..kernels.scoring import score_lists
-from ..support.arrays import block_ranges, centre_of, sample_rows
+from ..support.arrays import centre_of
 from .base import Request, Settings, Strategy
 from .scan import scan
 
@@ -30,7 +29,6 @@ class Flat(Strategy):
         super().__init__(catalog, settings)
         centre = None if settings.queries is None else centre_of(settings.queries)
         self._columns = Columns(self._rows(), centre, settings.threads, turn=True)
-        self._described = catalog.table.size  # vectors when the codes' centre and lead were chosen
         self._prepared: list[tuple[Any, ...]] = []
 
     def _rows(self) -> np.ndarray:
@@ -41,28 +39,11 @@ class Flat(Strategy):
     def following(self, change: Change) -> Self:
         twin, codes, threads = super().following(change), self._columns.codes, self.settings.threads
         twin._columns = copy.copy(self._columns)
-        if codes is None:
-            return twin
-        size = change.after.table.size
-        if change.kept is not None:
+        if codes and change.kept is not None:
             twin._columns.codes = codes.taken(change.kept, threads)
-        elif size < 2 * self._described:
-            twin._columns.codes = (
-                codes.extended(change.added, threads) if len(change.added) else codes
-            )
-        else:
-            twin._columns.codes, twin._described = self._recoded(change), size
+        elif codes and len(change.added):
+            twin._columns.codes = codes.extended([np.ascontiguousarray(change.added)], threads)
         return twin
-
-    def _recoded(self, change: Change) -> CodeStore:
-        """The earlier vectors may say little about the later ones."""
-        size, centre = change.after.table.size, self._columns.row_centre
-        assert centre is not None
-        sample = change.read(sample_rows(size, LEAST_TO_TURN))
-        codes = CodeStore.like(sample, centre, turn=True).with_room(size)
-        for start, stop in block_ranges(size, codes.d):
-            codes = codes.extended(change.read(np.arange(start, stop)), self.settings.threads)
-        return codes
 
     def attach(self) -> None:
         self._columns.vectors, self._prepared = self._rows(), []
@@ -107,5 +88,5 @@ class Flat(Strategy):
         if shared_out or k > request.count or sorting_pays(k, plan.size):
             return request, None, None, None
         found = new_found(1, scoring.query_k, k)
-        arguments = plan.arguments(1, max(k, scoring.query_k), 0, plan.size)
+        arguments = plan.arguments(plan.scratch(1, max(k, scoring.query_k)), 0, plan.size)
         return request, plan.turned, (*arguments, found), found

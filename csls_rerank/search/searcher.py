@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..backends.base import CopyableGraph, FlatRows, Links
+from ..backends.base import CopyableGraph, FlatRows, InvertedLists, Links
 from ..catalog.catalog import Catalog
 from ..correction.model import Method
 from ..exact.results import SearchResult, padded_result
@@ -18,9 +18,15 @@ from .depth import Depth, Probes, calibrate
 from .fetch import Fetch
 from .flat import Flat
 from .graph import Walk
+from .ivf import Probe
 from .scan import scan
 
-_BY_VIEW: dict[type, type[Strategy]] = {FlatRows: Flat, Links: Walk, CopyableGraph: CopiedWalk}
+_BY_VIEW: dict[type, type[Strategy]] = {
+    FlatRows: Flat,
+    Links: Walk,
+    CopyableGraph: CopiedWalk,
+    InvertedLists: Probe,
+}
 log = logging.getLogger(__name__)
 
 

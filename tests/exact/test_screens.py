@@ -91,7 +91,7 @@ def test_a_flat_spectrum_is_not_turned(random):
 def test_a_group_that_the_directions_do_not_describe(monkeypatch, widths, count, threads):
     monkeypatch.setattr(passes, "SMALL_JOB", 1)
     columns, later = coded(steep(5000, 1), threads), steep(3000, 3, basis=1)
-    columns.codes = columns.codes.extended(later, threads)
+    columns.codes = columns.codes.extended([later], threads)
     columns.vectors = np.vstack([columns.vectors, later])
     check(columns, steep(count, 4, basis=1))
     assert widths[D] >= count / 2 and not widths[0]
@@ -105,7 +105,7 @@ def test_a_guess_that_was_too_high_is_caught(widths):
     inside = oracle.unit(turned * (np.arange(D) < lead)).astype(np.float32)
     mirror = columns.codes.turned  # a reflection is its own inverse
     decoys = mirror(np.repeat(0.9 * inside - 0.44 * aside, 30, axis=0))
-    columns.codes = columns.codes.extended(decoys, 1)
+    columns.codes = columns.codes.extended([decoys], 1)
     columns.vectors = np.vstack([columns.vectors, decoys])
     found = check(columns, oracle.unit(mirror(0.8 * inside + 0.6 * aside)).astype(np.float32))
     assert widths[D] == 1
@@ -127,7 +127,8 @@ def test_no_cosine_is_further_from_its_estimate_than_the_slack(lead):
     codes = coded(vectors).codes
     width, slack = (codes.lead, LEAD_SLACK) if lead else (D, SLACK)
     plan = coded(vectors).plan(40, 1, nearest.NO_FLOATS, nearest.NO_FLAGS)
-    arguments = plan._replace(screen=plan.screen._replace(width=width)).arguments(40, 1, 0, 0)
+    plan = plan._replace(screen=plan.screen._replace(width=width))
+    arguments = plan.arguments(plan.scratch(40, 1), 0, 0)
     passes.scan_columns(rows, codes.turned(rows), *arguments, passes.new_found(40, 1, 0))
     own, row_codes = arguments[-2].row_terms[FROM_CODES], arguments[-2].codes[:, :width]
     terms = codes.panels.terms.transpose(1, 0, 2).reshape(4, -1)[:, :1600]
@@ -168,10 +169,10 @@ def test_filters(random, share, count, listed):
 
 def test_a_store_stays_valid_when_a_longer_one_is_abandoned():
     columns = coded(steep(3000, 1))
-    columns.codes.extended(steep(5, 2), 1)
+    columns.codes.extended([steep(5, 2)], 1)
     rows = steep(5, 2)
     check(columns, rows)
-    columns.codes = columns.codes.extended(steep(5, 3), 1)
+    columns.codes = columns.codes.extended([steep(5, 3)], 1)
     columns.vectors = np.vstack([columns.vectors, steep(5, 3)])
     check(columns, np.vstack([rows, steep(5, 3)]))
 

@@ -7,11 +7,13 @@ from typing import Any
 import faiss
 import numpy as np
 
-from ..base import IndexChangedError, Step
-from .layers import memory, owns, type_name
+from ..base import IndexChangedError, InvertedLists, Step
+from .directory import Directory
+from .layers import call, memory, owns, type_name
 from .part import Part, wipe_vacated_lanes
 
 _MOST_LISTS_STAMPED = 2048  # keeps the stamp's time bounded
+_REMOVED_FROM_LISTS = 4000  # entries that FAISS looks through while we remove one
 _STAMPED = 3  # lists whose first code it looks at
 
 
@@ -51,6 +53,18 @@ class InvertedFile(Part):
             blocks = faiss.downcast_InvertedLists(lists)
             size = -(-count // blocks.n_per_block) * blocks.block_size
         return memory(lists.get_codes(number), size, np.uint8)
+
+    def view(self, verify: bool) -> InvertedLists | None:
+        if type_name(self.index) != "IndexIVFFlat" or self.is_on_disk():
+            return None
+        locate = Directory(self._lists).locate
+        return InvertedLists(self.index.nlist, self._choose, locate, self._entries)
+
+    def _choose(self, queries: np.ndarray, count: int) -> np.ndarray:
+        return call(1, self.index.quantizer.search, queries, count)[1]
+
+    def _entries(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._labels(number), self._codes(number).view(np.float32).reshape(-1, self.index.d)
 
     def stamp(self) -> object:
         lists, count = self._lists, self.index.ntotal
@@ -152,7 +166,35 @@ class InvertedFile(Part):
             self._remove_unmapped(labels)
         self.index.ntotal = count
 
+    def _removing_few(self, ids: np.ndarray, marks: np.ndarray) -> Step | None:
+        """From their own lists, where FAISS would look through all. None if one is elsewhere."""
+        lists, places = self._lists, []
+        for label, number in zip(ids.tolist(), marks.tolist(), strict=True):
+            offsets = np.flatnonzero(self._labels(number) == label)
+            if len(offsets) != 1:
+                return None
+            places.append((number, int(offsets[0])))
+        places.sort(reverse=True)
+
+        def step() -> None:
+            for number, offset in places:
+                last = lists.list_size(number) - 1
+                if offset < last:
+                    label, code = (
+                        lists.get_single_id(number, last),
+                        lists.get_single_code(number, last),
+                    )
+                    lists.update_entry(number, offset, label, code)
+                lists.resize(number, last)
+                self.index.ntotal -= 1
+
+        return step
+
     def removing(self, outermost: Any, ids: np.ndarray, marks: np.ndarray) -> Step:
+        plain = self._direct_map.type == faiss.DirectMap.NoMap and not self._in_blocks
+        few = plain and len(ids) * _REMOVED_FROM_LISTS <= self.index.ntotal
+        if few and (quick := self._removing_few(ids, marks)):
+            return quick
         hashed = self._direct_map.type == faiss.DirectMap.Hashtable
         selector = (faiss.IDSelectorArray if hashed else faiss.IDSelectorBatch)(ids)
         numbers = np.unique(marks).tolist() if self._in_blocks else []
