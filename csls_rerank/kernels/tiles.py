@@ -5,6 +5,7 @@ several columns, and multiplies them by those of each row.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -51,38 +52,40 @@ def _multiply(
     return e.fold(first, stop, 1, sums, body)
 
 
-def _code_tile(height: int) -> Any:
+def emit_code_tile(
+    height: int, e: Emitter, codes: Any, stride: Any, members: Any, panel: Any, width: Any, out: Any
+) -> None:
     """The rows numbered in `members`, times `width` words of a panel, into `out` as float32."""
+    builder, cpu = e.builder, isa.chosen()
+    rows = [e.at(codes, builder.mul(stride, e.load(I64, members, i))) for i in range(height)]
+    rows = [builder.bitcast(row, I32.as_pointer()) for row in rows]
 
-    def emit(
-        e: Emitter, codes: Any, stride: Any, members: Any, panel: Any, width: Any, out: Any
-    ) -> None:
-        builder, cpu = e.builder, isa.chosen()
-        rows = [e.at(codes, builder.mul(stride, e.load(I64, members, i))) for i in range(height)]
-        rows = [builder.bitcast(row, I32.as_pointer()) for row in rows]
+    def span_sums(lane: Any, places: Any, first: Any, stop: Any, span: Any) -> Any:
+        starts = [cpu.start(e, e.at(row, width), span) for row in rows]
+        sums = [starts[row] for row, _ in places]
+        sums = _multiply(e, rows, e.at(panel, lane), places, I32, first, stop, sums, cpu.dot4)
+        targets = (e.at(out, lane, PANEL * row + part) for row, part in places)
+        kind = ir.VectorType(F32, cpu.LANES)
+        return zip([builder.sitofp(cpu.widen(e, x), kind) for x in sums], targets, strict=True)
 
-        def span_sums(lane: Any, places: Any, first: Any, stop: Any, span: Any) -> Any:
-            starts = [cpu.start(e, e.at(row, width), span) for row in rows]
-            sums = [starts[row] for row, _ in places]
-            sums = _multiply(e, rows, e.at(panel, lane), places, I32, first, stop, sums, cpu.dot4)
-            targets = (e.at(out, lane, PANEL * row + part) for row, part in places)
-            kind = ir.VectorType(F32, cpu.LANES)
-            return zip([builder.sitofp(cpu.widen(e, x), kind) for x in sums], targets, strict=True)
+    def block(lane: Any, places: Any) -> None:
+        span_words = I64(cpu.SPAN // 4)
+        stop = e.call("llvm.smin.i64", I64, span_words, width) if cpu.SPAN else width
+        for total, target in span_sums(lane, places, I64(0), stop, I64(0)):
+            e.store(total, target)
+        if not cpu.SPAN:
+            return
+        with cgutils.for_range_slice(builder, stop, width, span_words) as (first, done):
+            stop = e.call("llvm.smin.i64", I64, builder.add(first, span_words), width)
+            span = builder.add(done, I64(1))
+            for total, target in span_sums(lane, places, first, stop, span):
+                e.store(builder.fadd(e.load(total.type, target), total), target)
 
-        def block(lane: Any, places: Any) -> None:
-            span_words = I64(cpu.SPAN // 4)
-            stop = e.call("llvm.smin.i64", I64, span_words, width) if cpu.SPAN else width
-            for total, target in span_sums(lane, places, I64(0), stop, I64(0)):
-                e.store(total, target)
-            if not cpu.SPAN:
-                return
-            with cgutils.for_range_slice(builder, stop, width, span_words) as (first, done):
-                stop = e.call("llvm.smin.i64", I64, builder.add(first, span_words), width)
-                span = builder.add(done, I64(1))
-                for total, target in span_sums(lane, places, first, stop, span):
-                    e.store(builder.fadd(e.load(total.type, target), total), target)
+    _each_block(e, height, block)
 
-        _each_block(e, height, block)
+
+def _code_tile(height: int) -> Any:
+    emit = partial(emit_code_tile, height)
 
     @intrinsic
     def tile(
