@@ -66,7 +66,7 @@ def test_through_adds_and_removes(factory, random, caplog):
         added += more
         index.remove(random.choice(index.ids, fewer, replace=False))
         assert_ranks_the_probed_lists(index, engine)
-        assert ("vectors again" in caplog.text) == (added > 5000)
+        assert ("anew" in caplog.text) == (added > 5000)
     if factory == "IVF24,Flat":
         assert engine.ntotal == engine.invlists.compute_ntotal() == len(index.ids)
 
