@@ -48,11 +48,13 @@ def draw_lists(source: sets.Labelled, unpartnered: float, seed: int) -> Lists:
 
 
 def thresholds(lists: Lists, found: Matches, seed: int) -> Iterator[dict[str, Any]]:
-    """What the thresholds chosen from random samples of labels really give."""
+    """What thresholds from random labels really give, if a third of the pairs could be kept."""
     right, random = lists.right(found), np.random.default_rng(seed)
     order = np.argsort(-found.scores)
     hits = right[order].cumsum()
-    most = hits[hits >= PRECISION * np.arange(1, len(hits) + 1)].max(initial=1)
+    most = hits[hits >= PRECISION * np.arange(1, len(hits) + 1)].max(initial=0)
+    if most < PRECISION * len(right) / 3:
+        return
     for count in (count for count in LABELS * SAMPLES if count <= len(right)):
         rows = random.choice(len(right), count, replace=False)
         labels = {(found.source[row], found.target[row]): right[row] for row in rows}

@@ -24,15 +24,18 @@ class InvertedSoftmax(Method):
     name = "inverted-softmax"
     temperature: float | None = None
 
-    def penalties(self, blocks: Blocks) -> np.ndarray:
+    def penalties(self, blocks: Blocks, centre: np.ndarray | None = None) -> np.ndarray:
+        """With the stored vectors' `centre`, from int8 estimates of the cosines."""
         temperature = self.temperature or _TEMPERATURE * reference_spread(blocks)
-        return 2 * np.concatenate([part for _, part in blocks.map("softmax", _levels, temperature)])
+        parts = blocks.map("softmax", _levels, temperature, centre)
+        return 2 * np.concatenate([part for _, part in parts])
 
     @classmethod
     def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:
-        yield Candidate(cls(), cls().penalties(blocks.against(evidence.reference)))
+        centre = (blocks.total() / blocks.count).astype(np.float32)
+        yield Candidate(cls(), cls().penalties(blocks.against(evidence.reference), centre))
 
 
-def _levels(block: Block, temperature: float) -> np.ndarray:
+def _levels(block: Block, temperature: float, centre: np.ndarray | None) -> np.ndarray:
     offsets = np.zeros(len(block.reference.vectors), np.float32)
-    return softmax_block(block, offsets, temperature).levels
+    return softmax_block(block, offsets, temperature, centre=centre).levels

@@ -25,13 +25,13 @@ _LARGE_SHARE = 1 / 3000
 # The rank-one term spreads what is really local, so the model's step falls a little short.
 _OVERSHOOT = 1.2
 _EXACT_PAIRS = 1 << 25  # up to here passes are cheap: use float32, and converge further
-_TIGHT, _LOOSE = 0.0003, 0.01
+_TIGHT, _LOOSE = 0.0002, 0.01
 _MAX_PASSES = 100
 _STALLED = 0.25  # a pass that changes the imbalance by less has stalled
 _MAX_STEPS = 3000
 _MAX_SCALING = 1e100
-_TRIED_TEMPERATURES, _TRIED_WEIGHTS = (0.5, 0.3), (0.5, 0.9, 1.0)
-_TRIAL_TOLERANCE = 0.1  # enough to compare settings, in about two passes each
+_TRIED_TEMPERATURE, _TRIED_WEIGHTS = 0.4, (0.5, 0.9, 1.0)
+_TRIAL_TOLERANCE = 0.05  # enough to compare settings, in about two passes
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,12 @@ class Sinkhorn(Method):
     @classmethod
     def candidates(cls, blocks: Blocks, evidence: Evidence) -> Iterator[Candidate]:
         blocks = blocks.against(evidence.reference)
-        scale, start = measure_scale(blocks), None
-        for share in _TRIED_TEMPERATURES:  # each starts from the last
-            temperature = float(f"{share * scale.spread:.3g}")
-            stored, start = solve(blocks, temperature, scale, start, _TRIAL_TOLERANCE)
-            for weight in _TRIED_WEIGHTS:
-                method = cls(temperature, weight)
-                yield Candidate(method, method.from_potentials(stored))
+        scale = measure_scale(blocks)
+        temperature = float(f"{_TRIED_TEMPERATURE * scale.spread:.3g}")
+        stored = solve(blocks, temperature, scale, _TRIAL_TOLERANCE).stored
+        for weight in _TRIED_WEIGHTS:
+            method = cls(temperature, weight)
+            yield Candidate(method, method.from_potentials(stored))
 
 
 class Potentials(NamedTuple):
@@ -103,18 +102,14 @@ def softmax_pass(
 
 
 def solve(
-    blocks: Blocks,
-    temperature: float,
-    scale: Scale,
-    start: np.ndarray | None = None,
-    tolerance: float | None = None,
+    blocks: Blocks, temperature: float, scale: Scale, tolerance: float | None = None
 ) -> Potentials:
-    """`start` is a guess at the reference's side. `tolerance` is the mean imbalance to aim for."""
+    """`tolerance` is the mean imbalance to aim for."""
     if tolerance is None:
         large = blocks.count * blocks.reference_rows > _EXACT_PAIRS
         tolerance = _LOOSE if large else _TIGHT
     centre = scale.centre if tolerance >= _LOOSE else None
-    offsets = np.zeros(blocks.reference_rows, np.float32) if start is None else start
+    offsets = np.zeros(blocks.reference_rows, np.float32)
     # Cold problems converge only from the solution of a warmer one.
     current = max(temperature, _TEMPERATURE * scale.spread / 2)
     best = last = None
@@ -126,11 +121,11 @@ def solve(
             best = found
             current = max(temperature, current / 2) if found.imbalance < 1 else current
             continue
-        # The steps after a pass gain about as much as those before it did.
-        rate = np.clip(found.imbalance / best.imbalance, 0.25, 1) if best and last else 1
+        # While passes gain fast, the model is good, and the steps after this one will gain too.
+        rate = np.clip(found.imbalance / best.imbalance, 1 / 3, 1) if best and last else 1
         if not (best and last) or found.imbalance < best.imbalance:
             best = found
-        if found.imbalance * rate < tolerance:
+        if found.imbalance * rate**2 < tolerance:
             break
         if last and (stalled := stalled or abs(found.imbalance / last.imbalance - 1) < _STALLED):
             offsets = _extrapolate(last, found)
