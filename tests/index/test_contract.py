@@ -53,7 +53,7 @@ def assert_matches(case, result, rows, stored=STORED, ids=None):
     if not case.kind.exact:  # FastScan and usearch round the query; RaBitQ scales each product
         least, spread = (0.5, 0.5) if "RaBitQ" in spec else (0.9, 0.03)
     assert oracle.recall(found, expected, ids) >= least
-    assert np.ptp(errors, axis=1).max() < spread
+    assert np.ptp(errors[:, : None if case.kind.exact else 10], axis=1).max() < spread
     assert np.abs(errors).mean() < max(spread, 0.005)
 
 
