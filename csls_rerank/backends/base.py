@@ -117,7 +117,8 @@ class Engine(ABC):
         self.index, self._identity = index, identity
         with _sharing:
             self.shared = _SHARED.setdefault(identity, Shared())
-        self._watched: object = None
+        self._changes = -1
+        self._stamp: object = None
 
     def share(self, shared: Shared) -> None:
         """For a new engine that takes another's place, under its lock."""
@@ -125,10 +126,10 @@ class Engine(ABC):
 
     def watch(self, ids: np.ndarray, alive: np.ndarray) -> None:
         """Takes the engine as it now is, holding these ids, for the one that `check` expects."""
-        self._watched = self.shared.changes, self.stamp()
+        self._changes, self._stamp = self.shared.changes, self.stamp()
 
     def check(self) -> None:
-        if (self.shared.changes, self.stamp()) != self._watched:
+        if self.shared.changes != self._changes or self.stamp() != self._stamp:
             raise IndexChangedError
 
     @abstractmethod

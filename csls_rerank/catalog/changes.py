@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,12 @@ def addition(catalog: Catalog, rows: np.ndarray, ids: np.ndarray, threads: int) 
     engine, originals, filled = catalog.engine, catalog.originals, rows.any(axis=1)
     stored, marks = engine.preview(rows)
     zeros = np.zeros(len(ids), np.float32)
-    columns = {"ids": ids, "alive": np.ones(len(ids), bool), "findable": filled, "marks": marks}
+    columns: dict[str, Any] = {
+        "ids": ids,
+        "alive": np.ones(len(ids), bool),
+        "findable": filled,
+        "marks": marks,
+    }
     columns |= {"penalties": zeros, "radii": zeros}
     if originals is not None:
         stored = rows

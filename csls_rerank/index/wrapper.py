@@ -19,6 +19,7 @@ from ..correction.model import Method
 from ..correction.reference import as_reference, is_self
 from ..exact.results import SearchResult
 from ..inputs import (
+    MAX_RESULTS,
     as_count,
     as_distinct_ids,
     as_ids,
@@ -144,15 +145,18 @@ class CSLSIndex:
         scores: str | None,
     ) -> SearchResult:
         """`scores` is None for a search by cosine."""
-        k = as_count(k, "k")
+        if type(k) is not int or k < 1:  # each call shows in one query on a small index
+            k = as_count(k, "k")
         if candidates is not None and (candidates := as_count(candidates, "candidates")) < k:
             raise ValueError(f"candidates ({candidates}) must be at least k ({k})")
         units = unit_vectors(queries, "queries", self._d)
-        check_result_size(len(units), k)
+        if (len(units) or 1) * k > MAX_RESULTS:
+            check_result_size(len(units), k)
         if allow is not None and not isinstance(allow, range):
             allow = as_ids(allow, "allow")
         with self._lock.reading():
-            state = self._keeper.current()
+            state = self._keeper.state
+            state.catalog.engine.check()
             allowed = None if allow is None else state.catalog.table.select(allow)
             searcher, penalised = state.searcher, scores is not None
             result = searcher.search(units, k, candidates, allowed, reciprocal, penalised)

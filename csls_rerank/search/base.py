@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -19,7 +20,8 @@ class Settings(NamedTuple):
     threads: int
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     k: int
     depth: int
     scoring: Scoring  # for a search by cosine, with a gain of 1 and penalties of 0

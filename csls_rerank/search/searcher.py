@@ -47,9 +47,10 @@ class Searcher:
     ) -> None:
         self.strategy, self._catalog, self.probes = strategy, strategy.catalog, probes
         table = self._catalog.table
+        self._map, self._findable = probes.map, table.findable
         self._scoring = Scoring(
             table["ids"], table.buckets, table["penalties"], table["radii"], table.lengths,
-            method.gain, min(method.query_k, table.findable), np.float32(strategy.rounding),
+            method.gain, min(method.query_k, table.findable), np.float32(strategy.rounding),  # type: ignore[arg-type]
         )  # fmt: skip
         self._last: tuple[object, Request, bool] | None = None  # planning is dear for one query
         self.depth = depth or self._calibrate()
@@ -70,9 +71,9 @@ class Searcher:
         allowed: np.ndarray | None, reciprocal: bool, penalised: bool,
     ) -> SearchResult:  # fmt: skip
         """For unit queries, which a penalised search maps."""
-        if not len(raw) or not (self._catalog.table.findable if allowed is None else len(allowed)):
+        if not len(raw) or not (self._findable if allowed is None else len(allowed)):
             return padded_result(len(raw), k)
-        queries = self.probes.map(raw) if penalised and self.probes.map else raw
+        queries = self._map(raw) if penalised and self._map else raw
         depth = candidates or (self.default_depth(k) if self.strategy.least_depth else k)
         asked, last = (k, depth, reciprocal, penalised), self._last
         if allowed is not None or last is None or last[0] != asked:
@@ -100,7 +101,7 @@ class Searcher:
             log.debug("scanning %d vectors, which is cheaper than a depth of %d", count, depth)
             return request, True
         if allowed is not None:
-            request = request._replace(eligible=np.zeros(table.size, bool))
+            request.eligible = np.zeros(table.size, bool)
             request.eligible[allowed] = True
         return request, False
 

@@ -87,7 +87,8 @@ class ReadWriteLock:
                 patience = _PATIENCE
                 while True:
                     with self._joining:
-                        kept, end, slow = len(taken), time.monotonic() + patience, []
+                        kept, end = len(taken), time.monotonic() + patience
+                        slow: list[_Seat] = []
                         for seat in list(self._seats):
                             in_time = seat.take(max(end - time.monotonic(), 0))
                             (taken if in_time else slow).append(seat)

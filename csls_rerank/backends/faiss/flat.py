@@ -9,13 +9,11 @@ import numpy as np
 import xxhash
 
 from ...support.arrays import block_ranges
-from ..base import FlatRows, Step, View
+from ..base import NO_MARKS, FlatRows, Step, View
 from .layers import FLAT, memory, owns, reserve, type_name
 from .part import Part, wipe_vacated_lanes
 
-# Where the stamp looks, as shares of the table. An add lands last, so the last row shows a
-# removal followed by an add.
-_STAMPED = np.array([0, 0.1307, 0.3089, 0.4721, 0.6173, 0.8311, 1])
+_STAMPED_ROWS, _STAMPED_BYTES = 9, 256  # what the stamp looks at
 
 
 def _hashes(rows: np.ndarray) -> np.ndarray:
@@ -28,7 +26,7 @@ class CodeTable(Part):
     def __init__(self, index: Any, store: Any) -> None:
         super().__init__(index, store)
         self._codes = store.codes
-        self._stamped: tuple[Any, np.ndarray, np.ndarray] = (None, _STAMPED, _STAMPED)
+        self._stamped: tuple[object, np.ndarray] = (None, NO_MARKS)
 
     def _table(self) -> np.ndarray:
         count, width = self.store.ntotal, self.store.code_size
@@ -39,12 +37,15 @@ class CodeTable(Part):
         if not count:
             return 0
         layout = count, int(self._codes.data())
-        known, table, places = self._stamped
+        known, sample = self._stamped
         if layout != known:
             table = self._table()
-            places = (_STAMPED * (len(table) - 1)).astype(np.intp)
-            self._stamped = layout, table, places
-        return layout, table.take(places, 0).tobytes()
+            # From the end, where an add lands, and by an odd step, which interleaving cannot dodge.
+            step, width = len(table) // _STAMPED_ROWS | 1, max(table.shape[1] // 8, _STAMPED_BYTES)
+            sample = table[::-step, :width]
+            sample = sample.view(f"V{sample.shape[1]}")[:, 0]  # copies sooner
+            self._stamped = layout, sample
+        return layout, sample.tobytes()
 
     def survey(self) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(self.store.ntotal), _hashes(self._table())

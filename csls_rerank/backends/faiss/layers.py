@@ -21,7 +21,7 @@ _SUPPORTED = (
     | {f"IndexHNSW{codes}" for codes in ("", "Flat", "SQ", "PQ", "RaBitQ")}
     | {"IndexRefine", "IndexRefineFlat"}
 )
-_ANY_SIZE = ctypes.c_char * (1 << 46)  # ctypes would make a class for every size
+_ANY_SIZE: Any = ctypes.c_char * (1 << 46)  # ctypes would make a class for every size
 
 
 def type_name(index: Any) -> str:
