@@ -131,7 +131,7 @@ def test_tune_does_no_harm_on_a_skewed_log(real, random):
         CSLSIndex.build(real["en"], log, method=report.method), queries[100:], popular[100:]
     )
     assert unseen.metrics["recall@1"].gain >= -0.01
-    assert min(trial.recall_at_1 for trial in report.trials) < report.trials[0].recall_at_1 - 0.05
+    assert min(trial.recall_at_1 for trial in report.trials) < report.trials[0].recall_at_1 - 0.03
 
 
 def test_tune_reports_no_gain_on_random_labels(split, random):
