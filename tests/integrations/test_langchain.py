@@ -242,6 +242,8 @@ def test_filters_where_the_old_store_fails(pair):
 
     assert passing({"rare": {"$gt": 0}}) == ["199", "299", "99"]  # it raises on None > 0
     assert passing({"$or": [{"n": 1}, {"n": 2}], "group": 2}) == ["2"]  # it ignores "group"
+    with pytest.raises(TypeError, match="cannot compare"):
+        passing({"n": {"$gt": "3"}})
     for filter in ({"$xor": []}, {"n": {"$like": 1}}, "n = 1"):
         with pytest.raises(ValueError, match="filter"):
             passing(filter)
@@ -370,12 +372,20 @@ def test_ranks_by_cosine_until_it_has_a_reference(lookup, tmp_path):
     new.merge_from(faiss_store(lookup))
     stored, query, log = lookup.stored[:COUNT].astype(float), lookup.queries[5], range(900, 1200)
     assert ids(new.similarity_search("5", 10)) == names(np.argsort(-stored @ query)[:10])
+    assert not new.index.correction.coupled  # or each add would read every vector
     with pytest.raises(ValueError, match="need a reference"):
         new.refit(method=CSLS())
     new.refit(iter(names(log)), CSLS())
     penalties = np.sort(stored @ np.unique(lookup.queries[log], axis=0).T)[:, -10:].mean(axis=1)
     expected = np.argsort(penalties - 2 * stored @ query)[:10]
     assert ids(new.similarity_search("5", 10)) == names(expected)
+
+
+def test_an_empty_store_can_be_its_own_reference(lookup):
+    new = CSLSVectorStore.from_texts(names(range(COUNT)), lookup, reference="self", method=CSLS())
+    bare = CSLSIndex.build(lookup.stored[:COUNT], "self", method=CSLS())
+    found = [int(doc.page_content) for doc in new.similarity_search("5", 20)]
+    assert found == bare.search(lookup.queries[5], 20).ids[0].tolist()
 
 
 def test_clicks_outlast_an_upsert_and_a_file(store, lookup, tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime as dt
+import pickle
 
 import faiss
 import numpy as np
@@ -160,7 +161,8 @@ def test_filters_and_deletes_ask_for_the_nodes(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["Flat", "IDMap,Flat", "HNSW16"])
 @pytest.mark.parametrize("protocol", [None, "memory"])
 def test_an_index_is_taken_over_and_changed(kind, protocol, tmp_path):
-    index = index_over(old := old_store(kind))
+    index = index_over(old_store(kind))
+    earlier = index.as_retriever()
     index.insert_nodes([node(300, id="n9")])  # FAISS keeps both vectors
     store = CSLSVectorStore.from_faiss(index, [str(row) for row in range(1000, 1100)])
     assert index.vector_store is index.storage_context.vector_store is store
@@ -176,7 +178,8 @@ def test_an_index_is_taken_over_and_changed(kind, protocol, tmp_path):
     assert found(index) == found(again) == distances(rows)
     again.delete_ref_doc("doc1")
     assert 400 not in found(again)
-    assert old.client.ntotal == COUNT + 1
+    with pytest.raises(AttributeError, match="make the retriever"):
+        earlier.retrieve("5")
 
 
 def test_a_map_store_that_added_after_deleting():
@@ -274,6 +277,20 @@ def test_an_empty_store_gives_cosines_and_takes_a_reference_later(pair, tmp_path
     assert {int(hit.text) for hit in cutoff.postprocess_nodes(hits)} == set(list(cosines)[:6])
     store.clear()
     assert found(index) == {}
+
+
+def test_a_pickled_store_keeps_its_nodes():
+    index_over(store := CSLSVectorStore(LOG))
+    query = VectorStoreQuery(QUERIES[5].tolist(), 9)
+    assert pickle.loads(pickle.dumps(store)).query(query) == store.query(query)
+
+
+def test_a_folder_without_our_file(tmp_path):
+    with pytest.raises(ValueError, match="No existing"):
+        CSLSVectorStore.from_persist_dir(tmp_path)
+    index_over(old_store("Flat")).storage_context.persist(tmp_path)
+    with pytest.raises(ValueError, match="from_faiss"):
+        CSLSVectorStore.from_persist_dir(tmp_path)
 
 
 def test_no_metadata_can_fail_a_persist(tmp_path):

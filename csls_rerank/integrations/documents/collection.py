@@ -14,7 +14,7 @@ from csls_rerank import CSLSIndex, Method, RobustCSLS
 
 from .columns import Columns, Filter
 from .hits import Hits, Search, lengths_of, units_of
-from .indexes import NO_REFERENCE, empty_index, normalises_itself, wrapped
+from .indexes import NO_REFERENCE, flat, normalises_itself, wrapped
 from .queries import embedded, width_of
 from .records import Record, as_keys, copied, decode, encode
 
@@ -48,7 +48,7 @@ class Collection:
 
     @classmethod
     def empty(cls, inner_product: bool, normalises: bool, **options: Any) -> Collection:
-        index = empty_index(1, inner_product, options)
+        index = wrapped(flat(1, inner_product), None, options)
         return cls(index, [], Settings(inner_product, normalises, sized=False), {}, options)
 
     @classmethod
@@ -85,11 +85,13 @@ class Collection:
                 raise TypeError("clicks must be a pair (queries, ids); queries may be None")
             clicks = embedded(clicks[0], embed), self._clicked(clicks[1])
         with self.changing:
-            index = self._index_for(reference)
+            sizes = reference is not None and not isinstance(reference, str)
+            index = self._index_for(reference) if sizes else self.index
             if method is None and not self.settings.fitted:
                 method = RobustCSLS()
             index.refit(reference, method, clicks=clicks)
-            self.index, self.settings = index, self.settings._replace(sized=True, fitted=True)
+            sized = self.settings.sized or sizes
+            self.index, self.settings = index, self.settings._replace(sized=sized, fitted=True)
 
     def _clicked(self, keys: Iterable[Any]) -> np.ndarray:
         """A log may name documents that have been deleted since."""
@@ -101,7 +103,10 @@ class Collection:
     def _index_for(self, vectors: Any) -> CSLSIndex:
         if self.settings.sized:
             return self.index
-        return empty_index(width_of(vectors), self.settings.inner_product, self._options)
+        engine = flat(width_of(vectors), self.settings.inner_product)
+        if self.settings.fitted:  # only "self" can have been given without a size
+            return wrapped(engine, "self", self._options | {"method": self.index.method})
+        return wrapped(engine, None, self._options)
 
     def upsert(
         self, keys: Sequence[str], vectors: Any, texts: Sequence[str], metadatas: Sequence[Any]
@@ -136,7 +141,8 @@ class Collection:
                 raise ValueError(f"the embedding of {key!r} has {len(vector)} dimensions, not {d}")
         rows = np.asarray(vectors, np.float32)
         if not (finite := np.isfinite(rows).all(axis=1)).all():
-            raise ValueError(f"the embedding of {keys[finite.argmin()]!r} holds NaN or infinity")
+            key = keys[int(finite.argmin())]
+            raise ValueError(f"the embedding of {key!r} holds NaN or infinity")
         return units_of(rows) if self.settings.normalises else rows
 
     def delete(self, keys: Iterable[str]) -> None:
@@ -246,8 +252,8 @@ class Collection:
             self.index.save(file, attachments={framework: encode(settings, self._by_id.values())})
 
     @classmethod
-    def load(cls, file: str | IO[bytes], framework: str, **options: Any) -> Collection:
-        index = CSLSIndex.load(file, **options)
+    def load(cls, file: str | IO[bytes], framework: str, threads: int | None = None) -> Collection:
+        index, options = CSLSIndex.load(file, threads=threads), {"threads": threads}
         if framework not in index.attachments:
             raise ValueError(f"{file} holds an index, but was not saved by the {framework} store")
         saved, records = decode(index.attachments.pop(framework))

@@ -68,12 +68,26 @@ class Column:
 
     def compared(self, order: Callable[[Any, Any], Any], operand: Any) -> np.ndarray:
         """`order` is one of operator.lt, le, gt and ge."""
+        self._check_comparable(order, operand)
         if np.isnan(_as_float(operand)):
             return self.where(lambda value: order(value, operand), [order, operand])
         verdicts = order(self._numbers, operand)
         for code in np.flatnonzero(np.isnan(self._numbers)):
             verdicts[code] = _passes(lambda value: order(value, operand), self._values[code])
         return verdicts.take(self.codes)
+
+    def _check_comparable(self, order: Callable[[Any, Any], Any], operand: Any) -> None:
+        """With at least one value, or "2024" for 2024 would silently match nothing."""
+        failure = None
+        for value in self._values:
+            try:
+                if value is not None:
+                    order(value, operand)
+                    return
+            except TypeError as error:
+                failure = error
+        if failure:
+            raise TypeError(f"the filter cannot compare its field with {operand!r}: {failure}")
 
     def where(self, test: Callable[[Any], Any], name: Any) -> np.ndarray:
         """Tests of one `name` must agree, as their verdicts are remembered."""

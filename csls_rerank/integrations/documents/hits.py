@@ -12,7 +12,7 @@ from csls_rerank import CSLSIndex
 
 from .records import Record
 
-_TRIED = (4, 64, 1024)  # multiples of k that a predicate sees before it sees every document
+_TRIED = (8, 256)  # multiples of k that a predicate sees before it sees every document
 
 
 def lengths_of(vectors: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import faiss
+import numpy as np
 
 from csls_rerank import Cosine, CSLSIndex, RobustCSLS
 
@@ -37,10 +38,11 @@ def wrapped(engine: Any, reference: Any, options: dict[str, Any]) -> CSLSIndex:
     method = options.get("method")
     if reference is None and method is not None:
         raise ValueError(NO_REFERENCE)
-    if reference is None:
-        reference, method = "self", Cosine()
-    return CSLSIndex(engine, reference, **options | {"method": method or RobustCSLS()})
+    if reference is None:  # any row serves, where "self" would compare all pairs at each change
+        reference, method = np.ones((1, engine.d)), Cosine()
+    options = options | {"method": method or RobustCSLS()}
+    return CSLSIndex(engine, reference, **options)
 
 
-def empty_index(d: int, inner_product: bool, options: dict[str, Any]) -> CSLSIndex:
-    return wrapped(faiss.IndexFlatIP(d) if inner_product else faiss.IndexFlatL2(d), None, options)
+def flat(d: int, inner_product: bool) -> Any:
+    return faiss.IndexFlatIP(d) if inner_product else faiss.IndexFlatL2(d)

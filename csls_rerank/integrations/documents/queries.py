@@ -30,6 +30,4 @@ def width_of(reference: Any) -> int:
         return reference.shape[1]
     if isinstance(reference, list) and reference and hasattr(reference[0], "__len__"):
         return len(reference[0])
-    raise ValueError(
-        f"the reference of an empty store must be query texts or vectors, got {reference!r:.60}"
-    )
+    raise ValueError(f"reference must hold query texts or vectors, got {reference!r:.60}")

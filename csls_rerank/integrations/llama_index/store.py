@@ -6,17 +6,19 @@ import io
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from fsspec.implementations.local import LocalFileSystem
 from llama_index.core import Settings, VectorStoreIndex
-from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.bridge.pydantic import BaseModel, PrivateAttr
 from llama_index.core.schema import BaseNode
 from llama_index.core.vector_stores.types import (
     DEFAULT_PERSIST_DIR,
     BasePydanticVectorStore,
+    FilterOperator,
     MetadataFilter,
     MetadataFilters,
     VectorStoreQuery,
@@ -30,7 +32,7 @@ from ..documents.collection import Collection
 from ..documents.queries import embedded
 from ..documents.records import as_keys
 from .filters import matching
-from .takeover import taken_over
+from .takeover import retire, taken_over
 
 _DOCUMENT = "ref_doc_id"  # in the metadata of each node that the store has seen
 log = logging.getLogger(__name__)
@@ -42,6 +44,10 @@ def _metadata(node: BaseNode) -> dict[str, Any]:
     metadata = to_jsonable_python(node.metadata, bytes_mode="base64", fallback=str)
     document = node.ref_doc_id or "None"
     return {"doc_id": document, "document_id": document} | metadata | {_DOCUMENT: document}
+
+
+def _is_local(fs: Any) -> bool:
+    return fs is None or isinstance(fs, LocalFileSystem)
 
 
 def _path(persist_dir: str | os.PathLike[str], namespace: str = "default") -> str:
@@ -72,6 +78,9 @@ class CSLSVectorStore(BasePydanticVectorStore):
         self._collection.notes.update(by_position=False, attached=True)
         self.refit(reference, method)
 
+    # LlamaIndex's own would start an empty store, and drop whatever fails to pickle.
+    __getstate__, __setstate__ = BaseModel.__getstate__, BaseModel.__setstate__
+
     @classmethod
     def class_name(cls) -> str:
         return "CSLSVectorStore"
@@ -83,7 +92,8 @@ class CSLSVectorStore(BasePydanticVectorStore):
     ) -> Self:  # fmt: skip
         """Copies a FAISS store, which stays as it was.
 
-        Given a VectorStoreIndex over one, it also takes that store's place there: see `attach`.
+        Given a VectorStoreIndex over one, it also reads the nodes, as `attach` does, and takes
+        the old store's place for good.
         """
         index = store if isinstance(store, VectorStoreIndex) else None
         new = cls(embed_model=embed_model or getattr(index, "_embed_model", None))
@@ -95,6 +105,7 @@ class CSLSVectorStore(BasePydanticVectorStore):
             new.refit(clicks=clicks)
         if index is not None:  # last, so that a failure leaves the index as it was
             new._serve(index)
+            retire(store)
         return new
 
     def attach(self, index: VectorStoreIndex) -> None:
@@ -219,7 +230,9 @@ class CSLSVectorStore(BasePydanticVectorStore):
             raise ValueError("the query has no embedding, and this store searches only by vector")
         parts: list[Any] = [query.filters] if query.filters and query.filters.filters else []
         if query.doc_ids is not None:
-            parts.append(MetadataFilter(key=_DOCUMENT, value=query.doc_ids, operator="in"))
+            parts.append(
+                MetadataFilter(key=_DOCUMENT, value=query.doc_ids, operator=FilterOperator.IN)
+            )
         where, k, diversity = None, query.similarity_top_k, None
         if parts:
             self._require_nodes("filter")
@@ -237,7 +250,7 @@ class CSLSVectorStore(BasePydanticVectorStore):
 
     def persist(self, persist_path: str = _path(DEFAULT_PERSIST_DIR), fs: Any = None) -> None:
         """Writes one file, atomically."""
-        if fs is None or isinstance(fs, LocalFileSystem):
+        if _is_local(fs):
             Path(persist_path).parent.mkdir(parents=True, exist_ok=True)
             self._collection.save(persist_path, "LlamaIndex")
         else:
@@ -248,12 +261,15 @@ class CSLSVectorStore(BasePydanticVectorStore):
     def from_persist_path(
         cls, persist_path: str, fs: Any = None, *, embed_model: Any = None, **options: Any
     ) -> Self:
-        store = cls(embed_model=embed_model)
-        if fs is None:
-            store._collection = Collection.load(persist_path, "LlamaIndex", **options)
-        else:
-            with fs.open(persist_path, "rb") as file:
+        store, local = cls(embed_model=embed_model), _is_local(fs)
+        if not (os.path.exists if local else fs.exists)(persist_path):
+            raise ValueError(f"No existing store found at {persist_path}.")  # as FAISS's does
+        with nullcontext(persist_path) if local else fs.open(persist_path, "rb") as file:
+            try:
                 store._collection = Collection.load(file, "LlamaIndex", **options)
+            except ValueError as error:
+                error.add_note("If a FAISS store wrote it, load that and pass it to from_faiss.")
+                raise
         return store
 
     @classmethod

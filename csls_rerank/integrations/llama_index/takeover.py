@@ -46,3 +46,16 @@ def taken_over(store: Any, reference: Any, options: dict[str, Any]) -> Collectio
     collection.delete(record.key for record in records if keys[record.id] is None)
     collection.notes.update(by_position=by_position, attached=not records)
     return collection
+
+
+class _Retired:
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            "a CSLSVectorStore has taken this FAISS store's place in its index; make the "
+            "retriever or query engine again, or use index.vector_store"
+        )
+
+
+def retire(store: Any) -> None:
+    """Earlier retrievers still hold the store, and would look up its positions among node ids."""
+    store._faiss_index = _Retired()
