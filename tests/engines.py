@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 D = 32
+OLD_FASTSCAN = not hasattr(faiss.BlockInvertedLists, "remove_ids")  # FAISS 1.8
 
 
 def clustered(count, seed, d=D, shift=0.5):
@@ -27,6 +28,10 @@ def from_faiss(name):
     return getattr(faiss, name)
 
 
+def can_change(factory):
+    return not (OLD_FASTSCAN and re.search(r"IVF.*x4fs", factory))
+
+
 def usearch_class():
     return pytest.importorskip("usearch.index").Index
 
@@ -38,6 +43,8 @@ def is_usearch(index):
 def faiss_index(factory, vectors, metric="ip", ids=None, nprobe=None):
     if "RaBitQ" in factory:
         from_faiss("IndexRaBitQ")
+    if OLD_FASTSCAN and re.search(r"IDMap.*x4fs$|fs_64", factory):
+        pytest.skip(f"FAISS {faiss.__version__} cannot fill or search {factory}")
     kind = faiss.METRIC_INNER_PRODUCT if metric == "ip" else faiss.METRIC_L2
     d = vectors.shape[1]
     # "np" skips polysemous training, which takes seconds and changes no distance.
@@ -80,6 +87,8 @@ class Kind:
         return 5000 + 3 * np.arange(count)[::-1] if self.sparse_ids else np.arange(count)
 
     def make(self, vectors, folder=None):
+        if self.writable and not can_change(self.spec):
+            pytest.skip(f"FAISS {faiss.__version__} cannot change {self.spec}")
         ids = self.ids(len(vectors))
         family, _, variant = self.spec.partition(":")
         if family == "hnswlib":
@@ -154,8 +163,8 @@ KINDS = [
     Kind("IDMap,PCA16,IVF8,PQ8x4,RFlat", "l2", sparse_ids=True),
     *(Kind(f"{spec}:MMAP_IFC", writable=False) for spec in ("Flat", "HNSW16", "IVF8,Flat")),
     Kind("IVF8,Flat:MMAP", sparse_ids=True, writable=False),
-    *(Kind(spec, "l2", originals=True) for spec in COMPRESSED),
-    *(Kind(spec, "l2", exact=False) for spec in COMPRESSED),
+    *(Kind(spec, "l2", originals=True, writable=can_change(spec)) for spec in COMPRESSED),
+    *(Kind(spec, "l2", exact=False, writable=can_change(spec)) for spec in COMPRESSED),
     *(Kind(spec, exact=False) for spec in ("SQ8", "IVF8,PQ16x4", "RaBitQ")),
     Kind("IDMap,PQ16x4fs", sparse_ids=True, originals=True),
     Kind("IVF8,PQ16x4", sparse_ids=True, originals=True),

@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 import oracle
 import pytest
-from engines import KINDS, clustered, engine_bytes
+from engines import KINDS, OLD_FASTSCAN, clustered, engine_bytes
 from plain import PlainIndex
 
 from csls_rerank import CSLSIndex
@@ -64,6 +64,15 @@ def decoder(engine):
     codec = faiss.downcast_index(
         getattr(engine, "refine_index", getattr(engine, "storage", engine))
     )
+
+    def through_a_copy(rows):  # FAISS 1.8 has no working codec for FastScan
+        twin = faiss.deserialize_index(faiss.serialize_index(codec))
+        twin.reset()
+        twin.add(rows)
+        return twin.reconstruct_n(0, len(rows))
+
+    if OLD_FASTSCAN and "FastScan" in type(codec).__name__:
+        return through_a_copy
     return lambda rows: codec.sa_decode(codec.sa_encode(rows))
 
 

@@ -71,6 +71,8 @@ class FaissEngine(Engine):
             self.labels = Labels.IDS
         if any(part.is_mapped() for part in self._parts):
             self.read_only = "it is memory-mapped or on disk; load it into memory to change it"
+        if any(isinstance(part, InvertedFile) and part.aborts_on_removal() for part in self._parts):
+            self.read_only = "this FAISS cannot undo a change to IVF FastScan; upgrade FAISS"
 
     def _open_parts(self, layers: outer.Layers) -> None:
         self._outer, self._query_transforms = layers.outer, layers.transforms

@@ -109,6 +109,11 @@ class BlockTable(CodeTable):
     def is_sound(self) -> bool:
         return True
 
+    def round_trip(self, rows: np.ndarray) -> np.ndarray:
+        if pq := getattr(self.store, "pq", None):  # older FAISS has no sa_encode for these
+            return pq.decode(pq.compute_codes(rows))
+        return super().round_trip(rows)
+
     def marks_for(self, rows: np.ndarray) -> np.ndarray:
         return _hashes(self.round_trip(rows))
 

@@ -7,7 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from ..base import IndexChangedError, InvertedLists, Step
+from ..base import Fidelity, IndexChangedError, InvertedLists, Step
 from .directory import Directory
 from .layers import call, memory, owns, type_name
 from .part import Part, wipe_vacated_lanes
@@ -33,6 +33,15 @@ class InvertedFile(Part):
     def has_fixed_positions(self) -> bool:
         """An array direct map ties ids to positions, and forbids deletes and chosen ids."""
         return self._direct_map.type == faiss.DirectMap.Array
+
+    def fidelity(self) -> Fidelity:
+        if self._in_blocks and faiss.__version__.startswith("1.9."):  # it aborts on reading them
+            return Fidelity.NONE
+        return super().fidelity()
+
+    def aborts_on_removal(self) -> bool:
+        """As FastScan's lists do in FAISS 1.8, where a failed add could not be undone either."""
+        return self._in_blocks and not hasattr(self._kind, "remove_ids")
 
     def is_on_disk(self) -> bool:
         return self._kind not in (faiss.ArrayInvertedLists, faiss.BlockInvertedLists)
