@@ -59,6 +59,18 @@ def test_every_kind_of_index_serves_the_inner_query(app):
         app.connection.execute("DROP INDEX near")
 
 
+def test_row_security_holds_and_does_not_thin_out_the_candidates(app):
+    app.create(clustered(1300, 1))
+    correction = filled(app.open()).correction
+    app.connection.execute(
+        """ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (shelf = 3);
+        SET enable_seqscan = off; SET ROLE pg_read_all_data"""
+    )
+    table = app.open(correction=correction)
+    assert "Index Scan using near" in table.explain(QUERY)
+    assert [hit.id % 10 for hit in table.search(QUERY, 50)] == [3] * 50
+
+
 def test_the_beam_is_as_wide_as_the_depth(app):
     app.create(STORED)
     table = filled(app.open())

@@ -15,7 +15,8 @@ _TYPES = ("vector", "halfvec")
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts the rest off
 
 _TABLE = """
-SELECT c.oid, n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+SELECT c.oid, n.nspname, c.relrowsecurity
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid = to_regclass(concat_ws('.', quote_ident(%s), quote_ident(%s)))
 """
 _COLUMNS = """
@@ -61,6 +62,7 @@ class Layout(NamedTuple):
     method: str | None  # of the index: "hnsw" or "ivfflat"
     half: bool  # whether distances are taken in half precision
     iterates: bool  # whether an index scan can go on until it has enough rows
+    guarded: bool  # whether row security filters every search
 
 
 def read_layout(
@@ -69,7 +71,7 @@ def read_layout(
     if not (found := database.run(_TABLE, (schema, table))):
         where = f"schema {schema!r}" if schema else "the search path; name its schema in schema="
         raise ValueError(f"there is no table {table!r} in {where}")
-    oid, its_schema = found[0]
+    oid, its_schema, guarded = found[0]
     columns = [_Column(*row) for row in database.run(_COLUMNS, (oid,))]
     vectors = _choose([c for c in columns if c.type in _TYPES], column, table, "column")
     ids = _choose([c for c in columns if key or c.primary], key, table, "key")
@@ -101,7 +103,7 @@ def read_layout(
     d = vectors.width if vectors.width > 0 else None
     names = frozenset(c.name for c in columns)
     return Layout(
-        parts, names, penalties, d, operator, method, kind == "halfvec", version >= (0, 8)
+        parts, names, penalties, d, operator, method, kind == "halfvec", version >= (0, 8), guarded
     )
 
 

@@ -12,6 +12,7 @@ from .database import name
 from .layout import COSINE, INNER_PRODUCT, L2, Layout
 
 QUERY, RAW = "csls_query", "csls_raw"  # our placeholders, where the user's have names
+_NO_FILTER = "true"
 _WIDEST_BEAM = 1000  # pgvector's limit on hnsw.ef_search
 _COSINES = {COSINE: "1 - distance", INNER_PRODUCT: "-distance", L2: "1 - distance * distance / 2"}
 
@@ -23,16 +24,14 @@ WITH {widening} csls_nearest AS MATERIALIZED (
     FROM {table} WHERE {widened} AND ({filter}
     ) ORDER BY 1 LIMIT {depth}
 ), csls_best AS (
-    SELECT n.*, p.penalty, {gain} * ({cosine}) - coalesce(p.penalty, {typical}) AS score
-    FROM csls_nearest n LEFT JOIN LATERAL (
-        SELECT penalty FROM {penalties} WHERE id = n.id AND fit = {fit} LIMIT 1
-    ) p ON true
-    WHERE {restored} AND distance <> 'NaN' ORDER BY score DESC, n.id LIMIT {k}
+    SELECT *, {gain} * ({cosine})
+        - coalesce((SELECT penalty FROM {penalties} WHERE id = n.id AND fit = {fit}), {typical})
+        AS score
+    FROM csls_nearest n WHERE {restored} AND distance <> 'NaN' ORDER BY score DESC, id LIMIT {k}
 )
-SELECT id, {score}, CASE WHEN penalty IS NOT NULL THEN {own}
-    WHEN (SELECT true FROM {penalties} WHERE id = b.id LIMIT 1) THEN {other} ELSE {none} END
-    {returned}
-FROM csls_best b WHERE b.score > {least} ORDER BY b.score DESC, id
+SELECT id, {score}, (
+    SELECT min(CASE fit WHEN {fit} THEN {own} ELSE {other} END) FROM {penalties} WHERE id = b.id
+) {returned} FROM csls_best b WHERE b.score > {least} ORDER BY b.score DESC, id
 """
 # An index scan reads its settings when it starts. The statement raises them just before, and puts
 # them back just after, so it needs no other round trip, and leaves an open transaction as it was.
@@ -82,13 +81,14 @@ def compose(layout: Layout, shape: Shape) -> sql.Composed:
         score=score,
         least=LEAST_SCORE,
         **{field: getattr(shape, field) for field in ("fit", "gain", "typical", "k", "depth")},
-        **{holds.name.lower(): holds.value for holds in Holds},
-        **_settings(layout, shape.depth),
+        own=Holds.OWN.value,
+        other=Holds.OTHER.value,
+        **_settings(layout, shape.depth, shape.filter != _NO_FILTER or layout.guarded),
         **layout.parts,
     )
 
 
-def _settings(layout: Layout, depth: int) -> dict[str, sql.Composable]:
+def _settings(layout: Layout, depth: int, filtered: bool) -> dict[str, sql.Composable]:
     """A beam as wide as the depth, and a scan that goes on past the rows that a filter drops."""
     wanted: dict[str, sql.Composable] = {}
     if layout.method == "hnsw":
@@ -97,7 +97,8 @@ def _settings(layout: Layout, depth: int) -> dict[str, sql.Composable]:
         wanted["hnsw.ef_search"] = sql.SQL('greatest("hnsw.ef_search"::int, {})::text').format(
             min(depth, _WIDEST_BEAM)
         )
-    if layout.method in ("hnsw", "ivfflat") and layout.iterates:
+    may_fall_short = filtered or depth > _WIDEST_BEAM or layout.method == "ivfflat"
+    if layout.method in ("hnsw", "ivfflat") and layout.iterates and may_fall_short:
         wanted[f"{layout.method}.iterative_scan"] = sql.Literal("relaxed_order")
     if not wanted:
         return {"widening": sql.SQL(""), "widened": sql.SQL("true"), "restored": sql.SQL("true")}
@@ -132,7 +133,7 @@ def as_filter(where: Any, params: Any) -> tuple[str, Sequence[Any] | Mapping[str
         )
     if params is not None:
         raise ValueError("params is for the placeholders of where=sql.SQL(...)")
-    terms: list[sql.Composable] = [sql.SQL("true")]
+    terms: list[sql.Composable] = [sql.SQL(_NO_FILTER)]
     values = []
     for column, value in (where or {}).items():
         several = isinstance(value, list | tuple | set | frozenset)

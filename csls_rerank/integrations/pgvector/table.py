@@ -96,7 +96,7 @@ class CSLSTable(Store):
         plan = self._plan(query, k, candidates, scores)
         columns = (columns,) if isinstance(columns, str) else tuple(columns)
         rows = self._database.run(*self._statement(plan, columns, where, params))
-        self._notice(plan.correction, [Holds(row[2]) for row in rows])
+        self._notice(plan.correction, [Holds(row[2] or Holds.NONE) for row in rows])
         return [Hit(row[0], row[1], dict(zip(columns, row[3:], strict=True))) for row in rows]
 
     def explain(
