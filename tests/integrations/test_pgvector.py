@@ -63,7 +63,8 @@ def test_row_security_holds_and_does_not_thin_out_the_candidates(app):
     app.create(clustered(1300, 1))
     correction = filled(app.open()).correction
     app.connection.execute(
-        """ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON items USING (shelf = 3);
+        """ALTER TABLE items ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON items USING (shelf = 3);
         SET enable_seqscan = off; SET ROLE pg_read_all_data"""
     )
     table = app.open(correction=correction)
