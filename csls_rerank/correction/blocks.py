@@ -25,6 +25,11 @@ class Block(NamedTuple):
     reference: Reference
     threads: int
 
+    def pick(self, rows: np.ndarray) -> np.ndarray:
+        """The vectors of those ascending rows that lie in this block."""
+        first, last = np.searchsorted(rows, (self.start, self.start + len(self.units)))
+        return self.units[rows[first:last] - self.start]
+
 
 class Source(NamedTuple):
     read: Callable[[int, int], Any]
@@ -138,7 +143,7 @@ class Blocks:
     def take(self, rows: np.ndarray) -> np.ndarray:
         """The unit vectors in these ascending rows, in one pass."""
         units = np.empty((len(rows), self.d), np.float32)
-        for span, part in self.map("reading", _take, rows):
+        for span, part in self.map("reading", Block.pick, rows):
             units[np.searchsorted(rows, span.start) :][: len(part)] = part
         return units
 
@@ -181,11 +186,6 @@ class Blocks:
 
 def _blanks(block: Block) -> np.ndarray:
     return block.start + zero_rows(block.units)
-
-
-def _take(block: Block, rows: np.ndarray) -> np.ndarray:
-    first, last = np.searchsorted(rows, (block.start, block.start + len(block.units)))
-    return block.units[rows[first:last] - block.start]
 
 
 def _total(block: Block) -> np.ndarray:

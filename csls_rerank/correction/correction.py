@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..support.arrays import sample_rows
 from .blocks import Blocks, Running, Source
 from .clicks import Clicks, as_clicks
 from .fitting import check_evidence, open_blocks
+from .marks import Marks
 from .methods import DEFAULT_METHOD, as_method, method_from_dict, method_to_dict
 from .model import Evidence, Measured, Method, Model, QueryMap, Sections, checked_array
 from .reference import Reference, as_reference
@@ -25,6 +27,7 @@ _KIND = "correction"  # tells its file from an index's
 _SAME_TOTAL = 0.01  # rounding moves a sum of unit vectors by far less, another vector by more
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Correction:
     """What corrects a search in any store: a penalty for each vector, and a map for queries.
 
@@ -33,11 +36,12 @@ class Correction:
     It never changes, so threads may share it.
     """
 
-    def __init__(
-        self, model: Model, d: int, typical_penalty: float | None, total: np.ndarray | None
-    ) -> None:
-        """`total` sums the unit vectors of a coupled fit, so that it can tell them again."""
-        self._model, self._d, self._typical, self._total = model, d, typical_penalty, total
+    _model: Model
+    d: int
+    _typical: float | None = None
+    _total: np.ndarray | None = None  # of a coupled fit's unit vectors, to tell them again
+    _marks: Marks | None = None
+    _knows_ids: bool = True  # False if it had only row numbers, which a store's ids may not be
 
     @classmethod
     def fit(
@@ -66,8 +70,10 @@ class Correction:
         if not blocks.d and queries is not None:  # an empty list has no width
             blocks = open_blocks(queries.vectors[:0], Running(threads, progress))
         check_shape((1, blocks.d), "vectors", None)
+        knows_ids = ids is not None or clicks is not None
         ids = np.arange(blocks.count) if ids is None else as_distinct_ids(ids, "ids", blocks.count)
-        return _fit(method, blocks, Evidence(ids, queries, as_clicks(clicks, blocks.d)), True)[0]
+        evidence = Evidence(ids, queries, as_clicks(clicks, blocks.d))
+        return replace(_fit(method, blocks, evidence, True)[0], _knows_ids=knows_ids)
 
     def penalties(
         self,
@@ -80,9 +86,9 @@ class Correction:
     ) -> np.ndarray:
         """One float32 a vector, in any pages and for new vectors too.
 
-        Pass `ids`, so that popular and clicked vectors get their due. A zero vector gets a
-        penalty that sinks it. Where penalties depend on one another, as under `Sinkhorn`,
-        only the whole set that was fitted is accepted.
+        Popular and clicked vectors get their due by `ids`; if this call or the fit had none, they
+        are recognised by their values. A zero vector gets a penalty that sinks it. Where penalties
+        depend on one another, as under `Sinkhorn`, only the whole fitted set is accepted.
         """
         blocks = open_blocks(vectors, Running(threads, progress, client))
         if ids is not None and len(ids := as_ids(ids, "ids")) != blocks.count:
@@ -90,11 +96,11 @@ class Correction:
         if not blocks.count:
             return np.empty(0, np.float32)
         check_shape(blocks.source.shape, "vectors", self.d)
-        return self._measure(blocks, ids).penalties
+        return self._measure(blocks, ids if self._knows_ids else None).penalties
 
     def queries(self, queries: Any) -> np.ndarray:
         """What to search the store with: one float32 unit row a query."""
-        units = unit_vectors(queries, "queries", self._d)
+        units = unit_vectors(queries, "queries", self.d)
         return units if self.map is None else self.map(units)
 
     def rerank(self, similarities: Any, ids: Any, penalties: Any, k: int = 10) -> SearchResult:
@@ -107,10 +113,6 @@ class Correction:
     @property
     def method(self) -> Method:
         return self._model.method
-
-    @property
-    def d(self) -> int:
-        return self._d
 
     @cached_property
     def typical_penalty(self) -> float:
@@ -126,7 +128,7 @@ class Correction:
     def fingerprint(self) -> str:
         """32 hexadecimal digits. Corrections that share it give the same penalties and queries."""
         settings, arrays = self.sections()
-        del settings["typical_penalty"]
+        del settings["typical_penalty"], settings["knows_ids"]
         shapes = {name: array.shape for name, array in arrays.items()}
         digest = xxhash.xxh3_128(json.dumps([settings, shapes], sort_keys=True).encode())
         for name in sorted(arrays):
@@ -188,6 +190,8 @@ class Correction:
             if self.coupled:
                 self._require_fitted(blocks)
             kept = None if ids is None else blocks.without_blanks(ids)
+            if kept is None and self._marks and blocks.count:
+                kept = self._marks.recognise(blocks)
             return _with_blanks(blocks, self._model.measure(blocks, kept))
 
         return blocks.skipping_blanks(measure)
@@ -203,9 +207,10 @@ class Correction:
 
     def sections(self) -> Sections:
         settings, arrays = self._model.sections()
-        own = {"method": method_to_dict(self.method), "dimensions": self._d}
+        own = {"method": method_to_dict(self.method), "dimensions": self.d}
+        own |= {"typical_penalty": self._typical, "knows_ids": self._knows_ids}
         total = {} if self._total is None else {"total": self._total}
-        return settings | own | {"typical_penalty": self._typical}, arrays | total
+        return settings | own, arrays | total | (self._marks.arrays() if self._marks else {})
 
     @classmethod
     def from_sections(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Correction:
@@ -215,10 +220,11 @@ class Correction:
             check_shape((1, d), "it", None)
             model = method_from_dict(settings["method"]).restore(settings, arrays, d)
             typical = None if typical is None else as_number(typical, "its typical penalty")
+            marks = Marks.from_arrays(arrays)
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"its correction is incomplete ({error!r})") from None
         total = checked_array(arrays, "total", (d,), np.float64) if "total" in arrays else None
-        return cls(model, d, typical, total)
+        return cls(model, d, typical, total, marks, bool(settings.get("knows_ids", True)))
 
 
 def fit(
@@ -246,7 +252,8 @@ def _fit(
         model, measured = method.fit(blocks, evidence._replace(ids=ids))
         typical = float(np.median(measured.penalties)) if blocks.count else None
         total = blocks.total() if model.coupled else None
-        return Correction(model, blocks.d, typical, total), _with_blanks(blocks, measured)
+        marks = Marks.of(blocks, ids, model.favoured)
+        return Correction(model, blocks.d, typical, total, marks), _with_blanks(blocks, measured)
 
     return blocks.skipping_blanks(work)
 

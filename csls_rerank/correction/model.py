@@ -152,6 +152,11 @@ class Model:
         """Whether it learnt from the stored vectors, and so should be refitted as they grow."""
         return False
 
+    @property
+    def favoured(self) -> np.ndarray:
+        """The ids whose penalty depends on the id itself, the most so first."""
+        return np.empty(0, np.int64)
+
     def measure(self, blocks: Blocks, ids: np.ndarray | None) -> Measured:
         """`ids` is None for vectors whose ids are not known."""
         blocks = blocks.against(self.reference)
@@ -161,7 +166,7 @@ class Model:
         return Measured(np.zeros(blocks.count, np.float32), np.full(blocks.count, -1, np.float32))
 
     def sections(self) -> Sections:
-        """The names "method", "dimensions", "typical_penalty" and "total" are taken."""
+        """`Correction.sections` adds entries of its own, whose names these must avoid."""
         return {}, {} if self.reference is None else {"reference": self.reference.vectors}
 
 

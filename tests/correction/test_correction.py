@@ -106,6 +106,8 @@ def test_other_and_damaged_files_are_refused(tmp_path):
     with pytest.raises(ValueError, match="holds an index"):
         Correction.load(path)
     correction.save(path)
+    with pytest.raises(ValueError, match=r"Correction\.load"):
+        CSLSIndex.load(path)
     content = bytearray(path.read_bytes())
     content[500] ^= 1
     with pytest.raises(ValueError, match="checksum"):
@@ -141,6 +143,20 @@ def test_zero_vectors_sink_and_change_nothing_else(method, reference, monkeypatc
     for penalties in found:
         np.testing.assert_allclose(penalties[ids >= 2**62], expected, atol=1e-3)
         assert penalties[ids < 2**62].min() > expected.max() + 4
+
+
+def test_popular_vectors_keep_their_due_without_ids_and_under_other_ids(random):
+    log = STORED[random.zipf(1.5, 1500) % 500] + 0.03 * random.standard_normal((1500, 32))
+    known, by_row = Correction.fit(STORED, log, IDS), Correction.fit(STORED, log)
+    expected = known.penalties(STORED, IDS)
+    assert (known.penalties(STORED, IDS + 1) - expected).max() > 0.02
+    by_row, order = pickle.loads(pickle.dumps(by_row)), random.permutation(500)
+    for found in (
+        known.penalties(STORED[order].astype(np.float16)),
+        by_row.penalties(STORED[order]),
+        by_row.penalties(STORED[order], np.arange(500)),
+    ):
+        np.testing.assert_allclose(found, expected[order], atol=1e-3)
 
 
 def test_only_zero_vectors():

@@ -72,6 +72,10 @@ class RobustModel(Model):
     def provisional(self) -> bool:
         return True
 
+    @property
+    def favoured(self) -> np.ndarray:
+        return self.discounts.ids[np.argsort(-np.abs(self.discounts.amounts))]
+
     def measure(self, blocks: Blocks, ids: np.ndarray | None) -> Measured:
         return self.from_terms(self.terms(blocks), ids)
 
