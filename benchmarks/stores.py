@@ -3,7 +3,7 @@
 python -m benchmarks.stores pgvector|qdrant|qdrant-edge STORED.npy QUERIES.npy
 
 pgvector makes and drops the schema csls_benchmark in the database that the PG* variables name.
-qdrant uses the client's local mode. qdrant-edge runs the same request on the server's own engine,
+qdrant uses the client's local mode. qdrant-edge runs the same formula on the server's own engine,
 from the qdrant-edge-py package, and so leaves out the client and the network.
 """
 
@@ -86,17 +86,14 @@ def qdrant(stored: np.ndarray, correction: Correction, depth: int) -> Iterator[S
 def qdrant_edge(stored: np.ndarray, correction: Correction, depth: int) -> Iterator[Searches]:
     import qdrant_edge as edge
 
-    penalties = correction.penalties(stored, range(len(stored))).tolist()
-    path, term = "csls.fit.penalty", edge.Expression
-    score = term.Mult([term.Constant(2.0), term.Variable("$score")])
-    formula = edge.Formula(
-        term.Sum([score, term.Neg(term.Variable(path))]), {path: correction.typical_penalty}
-    )
+    boosts = (-correction.penalties(stored, range(len(stored)))).tolist()
+    terms = [edge.Expression.Variable(name) for name in ("$score", "$score", "csls.fit")]
+    formula = edge.Formula(edge.Expression.Sum(terms), {"csls.fit": -correction.typical_penalty})
     with tempfile.TemporaryDirectory() as folder:
         settings = edge.EdgeVectorParams(stored.shape[1], edge.Distance.Cosine)
         shard = edge.EdgeShard.create(folder, edge.EdgeConfig(settings))
         points = [
-            edge.Point(i, row.tolist(), {"csls": {"fit": {"penalty": penalties[i], "checksum": 0}}})
+            edge.Point(i, row.tolist(), {"csls": {"fit": boosts[i], "fit_checksum": 0.5}})
             for i, row in enumerate(stored)
         ]
         shard.update(edge.UpdateOperation.upsert_points(points))

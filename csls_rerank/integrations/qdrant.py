@@ -19,6 +19,9 @@ except ImportError as error:
 
 __all__ = ["CSLSCollection", "MissingPenaltiesWarning"]
 
+# The field holds minus the penalty under a fit's name, and the checksum under this suffix.
+_CHECKSUM = "_checksum"
+
 
 class CSLSCollection(Store):
     """A collection whose points carry their penalties in one payload field.
@@ -130,17 +133,15 @@ class CSLSCollection(Store):
         return [p for p in points if score_threshold is None or p.score >= score_threshold]
 
     def _formula(self, correction: Correction) -> models.FormulaQuery:
-        gain, penalty = float(correction.method.gain), self._path(fit_name(correction))
-        terms: list[Any] = [models.MultExpression(mult=[gain, "$score"])]
+        """One flat sum, of which the boost is minus the penalty: each operator costs time."""
+        gain, boost = correction.method.gain, f"{self._field}.{fit_name(correction)}"
+        terms: list[Any] = ["$score"] * gain
         if self._distance == models.Distance.EUCLID:  # the cosine is 1 - distance ** 2 / 2
-            terms = [gain, models.MultExpression(mult=[-gain / 2, "$score", "$score"])]
+            terms = [float(gain), models.MultExpression(mult=[-gain / 2, "$score", "$score"])]
         return models.FormulaQuery(
-            formula=models.SumExpression(sum=[*terms, models.NegExpression(neg=penalty)]),
-            defaults={penalty: correction.typical_penalty},
+            formula=models.SumExpression(sum=[*terms, boost]),
+            defaults={boost: -correction.typical_penalty},
         )
-
-    def _path(self, fit: str) -> str:
-        return f"{self._field}.{fit}.penalty"
 
     def _rescoring(self, params: models.SearchParams | None) -> models.SearchParams | None:
         """Scores from quantised vectors are not on the scale of the penalties."""
@@ -179,7 +180,7 @@ class CSLSCollection(Store):
 
     def _as_rows(self, fit: str, points: list[models.Record]) -> list[Row]:
         rows = (
-            Row(point.id, self._vector(point), self._fits(point).get(fit, {}).get("checksum"))
+            Row(point.id, self._vector(point), self._fits(point).get(fit + _CHECKSUM))
             for point in points
         )
         return [row for row in rows if len(row.vector)]
@@ -219,7 +220,7 @@ class CSLSCollection(Store):
         operations = [
             models.SetPayloadOperation(
                 set_payload=models.SetPayload(
-                    payload={fit: {"penalty": penalty, "checksum": checksum}},
+                    payload={fit: -penalty, fit + _CHECKSUM: checksum},
                     points=[id_],
                     key=self._field,
                 )
@@ -237,7 +238,8 @@ class CSLSCollection(Store):
 
     def _delete_others(self, fit: str) -> None:
         for points in self._scroll(1024, False):
-            if others := {name for point in points for name in self._fits(point)} - {fit}:
+            names = {name for point in points for name in self._fits(point)}
+            if others := names - {fit, fit + _CHECKSUM}:
                 here = models.Filter(must=[models.HasIdCondition(has_id=[p.id for p in points])])
                 paths = [f"{self._field}.{name}" for name in sorted(others)]
                 self._client.delete_payload(self._collection, paths, here)

@@ -31,7 +31,7 @@ def test_a_fill_adds_one_field_and_changes_nothing_else(app, collection):
     collection.fill(LOG[:50])
     collection.prune()
     for point in app.client.scroll("items", limit=60, with_vectors=True)[0]:
-        assert len(point.payload.pop("csls")) == 1
+        assert len(point.payload.pop("csls")) == 2  # one fit's penalty and checksum
         assert point.payload == {"shelf": point.id % 10, "more": {"a": [1]}}
         np.testing.assert_allclose(point.vector, STORED[point.id], atol=1e-6)
 
