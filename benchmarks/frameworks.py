@@ -86,7 +86,11 @@ def llama_index(
     engine: Any, queries: list[Any], reference: np.ndarray, folder: str
 ) -> Iterator[Row]:
     """Its FAISS store has no filters, MMR or delete."""
-    from llama_index.core.schema import TextNode
+    from llama_index.core import MockEmbedding, StorageContext, VectorStoreIndex
+    from llama_index.core.data_structs import IndexDict
+    from llama_index.core.schema import QueryBundle, TextNode
+    from llama_index.core.storage.docstore import SimpleDocumentStore
+    from llama_index.core.storage.docstore.utils import doc_to_json
     from llama_index.core.vector_stores import VectorStoreQuery
     from llama_index.vector_stores.faiss import FaissVectorStore
 
@@ -94,13 +98,29 @@ def llama_index(
 
     old = FaissVectorStore(engine)
     new = _taking_over(CSLSVectorStore, old, reference)
+    node_ids = {str(n): f"node-{n}" for n in range(engine.ntotal)}
+    node = doc_to_json(TextNode(text="The text of a node. " * 10))
+    stored = {id: node | {"__data__": node["__data__"] | {"id_": id}} for id in node_ids.values()}
+    docstore = SimpleDocumentStore.from_dict({"docstore/data": stored})
+    retrievers = {
+        type(store): VectorStoreIndex(
+            index_struct=IndexDict(nodes_dict=node_ids),
+            storage_context=StorageContext.from_defaults(docstore, vector_store=store),
+            embed_model=MockEmbedding(engine.d),
+        ).as_retriever(similarity_top_k=K)
+        for store in (old, new)
+    }
+
+    def retrieve(store: Any, n: int) -> Any:
+        return retrievers[type(store)].retrieve(QueryBundle("", embedding=queries[n]))
 
     def add(count: int) -> tuple[Call, int]:
         nodes = [[TextNode(embedding=row) for row in queries[n : n + count]] for n in range(6)]
         return lambda s, n: s.add(nodes[n]), 5
 
     calls = {
-        "Search": (lambda s, n: s.query(VectorStoreQuery(queries[n], K)), 100),
+        "Search": (lambda s, n: s.query(VectorStoreQuery(queries[n], K)), 40),
+        "Search through a retriever": (retrieve, 40),
         "Add 1": add(1),
         f"Add {ADDED}": add(ADDED),
         "Save": (lambda s, n: s.persist(f"{folder}/{type(s).__name__}"), 1),

@@ -85,7 +85,8 @@ def _to_json(value: Any) -> Any:
     if kind is list:
         return [_to_json(item) for item in value]
     if kind is dict and _TAG not in value and set(map(type, value)) <= {str}:
-        return {key: _to_json(item) for key, item in value.items()}
+        flat = _PLAIN.issuperset(map(type, value.values()))  # most are, and need no copy
+        return value if flat else {key: _to_json(item) for key, item in value.items()}
     tag = _TAG_OF.get(np.generic if isinstance(value, np.generic) else kind)
     if tag is None or (tag == "array" and value.dtype.kind not in "biufUMm"):
         raise TypeError(f"{kind.__module__}.{kind.__qualname__}")
@@ -98,14 +99,15 @@ def _from_json(fields: dict[str, Any]) -> Any:
 
 def encode(settings: dict[str, Any], records: Iterable[Record]) -> np.ndarray:
     rows = []
-    for id, key, text, metadata, length in records:
+    for record in records:
         try:
-            rows.append((id, key, text, _to_json(metadata), length))
+            metadata = _to_json(record.metadata)
         except TypeError as error:
             raise TypeError(
-                f"nothing was saved: the metadata of {key!r} holds a value of type {error}, which "
-                "only pickle could restore. Add that document again with plain values"
+                f"nothing was saved: the metadata of {record.key!r} holds a value of type {error}, "
+                "which only pickle could restore. Add that document again with plain values"
             ) from None
+        rows.append(record if metadata is record.metadata else record._replace(metadata=metadata))
     content = json.dumps([settings, rows], ensure_ascii=False, separators=(",", ":"))
     return np.frombuffer(content.encode("utf-8", "surrogatepass"), np.uint8)
 
