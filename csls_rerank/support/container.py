@@ -53,12 +53,13 @@ class Writer:
         self._write(bytes(-self._file.tell() % _ALIGNMENT))
         offset, dtype = self._file.tell(), np.dtype(dtype)
         yield self._write
-        rows = (self._file.tell() - offset) // (dtype.itemsize * math.prod(row_shape))
+        rows = (self._file.tell() - offset) // max(dtype.itemsize * math.prod(row_shape), 1)
         self._sections[name] = {"offset": offset, "dtype": dtype.str, "shape": [rows, *row_shape]}
 
     def array(self, name: str, array: np.ndarray) -> None:
         with self.section(name, array.dtype, array.shape[1:]) as write:
             write(array)
+        self._sections[name]["shape"] = array.shape  # its rows may be empty
 
     def finish(self, settings: dict[str, Any]) -> None:
         directory = json.dumps({"settings": settings, "sections": self._sections}).encode()

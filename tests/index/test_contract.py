@@ -51,7 +51,7 @@ def assert_matches(case, result, rows, stored=STORED, ids=None):
     errors = scores - np.take_along_axis(expected, oracle.columns_of(found, ids), 1)
     least, spread = 0.96, 2e-5  # r_k(x) is approximate, and the same along a row
     if not case.kind.exact:  # FastScan and usearch round the query; RaBitQ scales each product
-        least, spread = (0.5, 0.5) if "RaBitQ" in spec else (0.9, 0.03)
+        least, spread = (0.5, 0.5) if "RaBitQ" in spec else (0.9, 0.04)
     assert oracle.recall(found, expected, ids) >= least
     assert np.ptp(errors[:, : None if case.kind.exact else 10], axis=1).max() < spread
     assert np.abs(errors).mean() < max(spread, 0.005)

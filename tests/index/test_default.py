@@ -101,3 +101,10 @@ def test_tune_works_in_ids_and_applies_its_choice(real):
     assert evaluate(index, queries[5::2], ids[5::2]).metrics["success@1"].gain > 0.02
     with pytest.raises(ValueError, match="100"):
         index.tune(queries, ids)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 5])
+def test_a_tiny_index_saves(count):
+    index = CSLSIndex.build(STORED[:count], REFERENCE)
+    loaded = pickle.loads(pickle.dumps(index))
+    np.testing.assert_array_equal(loaded.search(QUERIES).scores, index.search(QUERIES).scores)
