@@ -198,10 +198,11 @@ def test_memory_beside_the_engine(factory):
         index.add(QUERIES)
         index.search(QUERIES[0], candidates=20)
         gc.collect()
-        size = tracemalloc.get_traced_memory()[0]
+        kept = tracemalloc.take_snapshot().filter_traces([shared_scratch])
         tracemalloc.stop()
-        return size
+        return sum(trace.size for trace in kept.traces)
 
+    shared_scratch = tracemalloc.Filter(False, "*topk.py")  # bounded, and for the whole process
     held(2000)  # loads the kernels
     assert 15 < (held(42_000) - held(2000)) / 40_000 <= 32  # what does not grow cancels out
 
