@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..inputs import as_threads, unit_vectors
+from ..kernels.scoring import BLANK_PENALTY
 from ..support.arrays import block_rows
 from ..support.mapped import release_pages
 from ..support.progress import progress_bar
@@ -16,7 +17,6 @@ from .reference import Reference, zero_rows
 
 Result = TypeVar("Result")
 _PAIRS_AT_ONCE = 1 << 30  # a second or two, so that progress shows
-BLANK_PENALTY = 1e4  # of a zero vector: far above any other, yet a number that a store can keep
 
 
 class Block(NamedTuple):
