@@ -30,7 +30,7 @@ def test_a_slow_drift_keeps_the_rows_that_the_definition_keeps(random):
 def test_the_tree_stays_shallow(random, ordered):
     points = random.standard_normal((4000, repeats.AXES)).astype(np.float32)
     tree = repeats.Tree.empty(np.sort(points, axis=0) if ordered else points)
-    repeats.mark_repeats(crowd(random, 4000), tree, 1e-3, np.zeros(4000, bool))
+    repeats.count_repeats(crowd(random, 4000), tree, 1e-3, np.zeros(4000, np.int64))
     level, sizes = np.zeros(1, int), []
     while len(level):
         sizes.append(len(level))
