@@ -381,6 +381,15 @@ def test_ranks_by_cosine_until_it_has_a_reference(lookup, tmp_path):
     assert ids(new.similarity_search("5", 10)) == names(expected)
 
 
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_small_store_is_saved_with_its_reference(lookup, log, tmp_path, count):
+    CSLSVectorStore.from_texts(names(range(count)), lookup, reference=log).save_local(tmp_path)
+    loaded = CSLSVectorStore.load_local(tmp_path, lookup)
+    loaded.add_texts(["9"])
+    assert len(loaded.similarity_search("5", 9)) == count + 1
+    assert loaded.index.info()["reference"] > 300
+
+
 def test_an_empty_store_can_be_its_own_reference(lookup):
     new = CSLSVectorStore.from_texts(names(range(COUNT)), lookup, reference="self", method=CSLS())
     bare = CSLSIndex.build(lookup.stored[:COUNT], "self", method=CSLS())
