@@ -10,7 +10,8 @@ import pytest
 
 from csls_rerank import Correction, CSLSIndex, RobustCSLS
 from csls_rerank.correction import blocks
-from csls_rerank.correction.robust import method, stored
+from csls_rerank.correction.robust import log as from_log
+from csls_rerank.correction.robust import stored
 from csls_rerank.correction.robust.linear import LowRankMap
 
 
@@ -138,7 +139,7 @@ def test_files_keep_the_fit_and_what_it_came_from(sides, clicked):
 def test_threads_and_blocks_do_not_change_the_fit(sides, monkeypatch):
     vectors, log, queries = sides
     monkeypatch.setattr(stored, "_SAMPLE", 200)  # so that both sides stream
-    monkeypatch.setattr(method, "_QUERY_SAMPLE", 300)
+    monkeypatch.setattr(from_log, "_SAMPLE", 300)
     options = {"clicks": (queries, np.arange(100))}
     whole = Correction.fit(vectors, log, threads=1, **options)
     monkeypatch.setattr(blocks, "block_rows", lambda d: 149)

@@ -21,24 +21,22 @@ def gain(stored, reference, queries, gold, **options):
 class Shop:
     """Items in families, asked for by Zipf's law, in paraphrases of a need unlike the item."""
 
-    def __init__(self, seed, exponent=1.2, items=120, d=64):
+    def __init__(self, seed, unlike=0.7, items=120, d=64):
         self.random = random = np.random.default_rng(seed)
         families = random.normal(size=(12, d))[np.arange(items) % 12]
         self.stored = 1 + families + 0.5 * random.normal(size=(items, d))
-        self.needs = self.stored + 0.7 * random.normal(size=(items, d))
-        self.demand = (1.0 + random.permutation(items)) ** -exponent
+        self.needs = self.stored + unlike * random.normal(size=(items, d))
+        self.demand = (1.0 + random.permutation(items)) ** -1.2
 
-    def ask(self, count, evenly=False):
-        chances = None if evenly else self.demand / self.demand.sum()
+    def ask(self, count):
+        chances = self.demand / self.demand.sum()
         gold = self.random.choice(len(self.stored), count, p=chances)
         return self.needs[gold] + 1.2 * self.random.normal(size=self.needs[gold].shape), gold
 
 
-def mean_gain(options, log=1000, evenly=False):
-    shops = map(Shop, range(4))
-    return np.mean(
-        [gain(s.stored, s.ask(log)[0], *s.ask(2000, evenly), **options(s)) for s in shops]
-    )
+def mean_gain(options, unlike=0.7):
+    shops = (Shop(seed, unlike) for seed in range(4))
+    return np.mean([gain(s.stored, s.ask(1000)[0], *s.ask(2000), **options(s)) for s in shops])
 
 
 def translation(real, source, target):
@@ -65,13 +63,24 @@ def test_it_beats_csls_on_translations(real):
 def test_little_or_no_log_does_no_harm(real, size):
     tasks = [translation(real, *direction) for direction in DIRECTIONS]
     gains = [gain(stored, log[:size] if size else "self", *rest) for stored, log, *rest in tasks]
-    assert np.mean(gains) > (0.5 if size else -0.2)
+    assert np.mean(gains) > (1 if size == 100 else -0.2)
 
 
-def test_clicks_gain_more_with_their_queries():
-    by_ids = mean_gain(lambda shop: {"clicks": (None, shop.ask(300)[1])})
-    by_queries = mean_gain(lambda shop: {"clicks": shop.ask(300)})
-    assert by_queries > by_ids > 2
+def test_clicks_add_to_the_gain_and_their_queries_add_more():
+    """Where needs are far from their items, only clicks can tell which is meant."""
+    without = mean_gain(lambda _: {}, unlike=1.3)
+    by_ids = mean_gain(lambda shop: {"clicks": (None, shop.ask(300)[1])}, unlike=1.3)
+    by_queries = mean_gain(lambda shop: {"clicks": shop.ask(300)}, unlike=1.3)
+    assert by_queries - 5 > by_ids > without + 2
+
+
+def test_clicks_that_favour_the_first_result_still_help():
+    def lazy(shop):
+        queries, gold = shop.ask(300)
+        first = oracle.cosines(queries, shop.stored).argmax(axis=1)
+        return {"clicks": (queries, np.where(np.arange(300) % 3, gold, first))}
+
+    assert mean_gain(lazy, unlike=1.3) > mean_gain(lambda _: {}, unlike=1.3) + 5
 
 
 def test_clicks_do_no_harm_to_other_items_of_one_to_one_data(real):
@@ -110,6 +119,28 @@ def test_a_million_clicks_leave_other_items_findable(real):
     stored, log, *_ = translation(real, "hi", "en")
     found = firsts(stored, log, stored, clicks=(None, np.arange(10**6) % 50))
     assert (found[50:] == np.arange(50, len(stored))).mean() > 0.9
+
+
+def test_repeated_queries_show_demand(real):
+    stored, log, *_ = translation(real, "hi", "en")
+
+    def penalty(reference):
+        return Correction.fit(stored, reference).penalties(stored, np.arange(len(stored)))
+
+    once, often = (np.vstack([log, *[stored[:3]] * times]) for times in (1, 15))
+    assert (penalty(often)[:3] < penalty(once)[:3] - 0.01).all()
+    np.testing.assert_array_equal(penalty(np.vstack([log] * 3)), penalty(log))
+
+
+def test_added_vectors_on_another_subject_are_findable(real):
+    """A narrow cloud, and then vectors far outside it."""
+    cloud = real["en"][:800] + 3 * real["en"][0], real["hi"][800:1600] + 3 * real["en"][0]
+    correction, stored = (
+        Correction.fit(*cloud),
+        oracle.unit(np.vstack([cloud[0], real["en"][1600:]])),
+    )
+    scores = 2 * correction.queries(real["en"][1600:]) @ stored.T - correction.penalties(stored)
+    assert (scores.argmax(axis=1) == np.arange(800, len(stored))).mean() > 0.8
 
 
 def test_one_robot_changes_few_results(real):

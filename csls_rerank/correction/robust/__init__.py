@@ -1,12 +1,14 @@
 """RobustCSLS, the default method. docs/robust.md explains it.
 
 method     the settings, and the order of a fit
-  whitening  the shift and the whitening of both sides, from the reference's answers
-  demand     the fair share of the reference, and the bonus of popular and clicked vectors
-  teaching   what crowds and clicks teach the map
-  penalty    the fitted model, which measures any vector in one pass
+log        the steps that learn from a log, which use:
+           whitening (of both sides), shortlist (each query's best rows),
+           demand (the fair share, and bonuses), teaching (by crowds and by clicks)
+draft      from what was learnt to a model; the fit without a log
+penalty    the fitted model, which measures any vector in one pass
 stored     the questions that a fit asks of the stored vectors
-linear     the map, and its leading directions
+linear     the map, and leading directions
+alignment  the whitening for `match`
 """
 
 from .method import RobustCSLS

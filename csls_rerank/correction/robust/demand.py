@@ -14,7 +14,7 @@ from ..reference import Reference
 _MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
 _MOST_REPEATS = 16  # so that one robot makes nothing popular
 _PER_LOG = 0.5  # the bonus for e times the demand
-_MOST_BONUS = 2.5  # so that a good match still beats a popular vector
+_MOST_BONUS = 3.0  # so that a good match still beats a popular vector
 _CLICKS_WORTH_THE_LOG = 30
 _SMOOTHINGS = 2.0 ** np.arange(-6, 24)
 
@@ -38,23 +38,29 @@ def times_asked(reference: Reference) -> np.ndarray:
     return np.minimum(reference.counts / reference.counts.min(), _MOST_REPEATS)
 
 
-def excess(answers: np.ndarray, times: np.ndarray, stored: int, total: float) -> np.ndarray:
-    """Each vector's queries, over the most that even demand for `total` queries would give it."""
-    even = total / stored
-    return np.bincount(answers, times, stored) / (even + 3 * math.sqrt(even) + 2)
+def most_if_even(queries: float, stored: int) -> float:
+    """More queries than any one vector is likely to draw under even demand."""
+    even = queries / stored
+    return even + 3 * math.sqrt(even) + 2
 
 
 def log_bonus(excesses: np.ndarray) -> np.ndarray:
     return np.minimum(_PER_LOG * np.log(np.maximum(excesses, 1)), _MOST_BONUS)
 
 
-def with_clicks(bonus: np.ndarray, clicked: np.ndarray) -> np.ndarray:
-    """Clicks, by row, take over from the demand that the log suggested."""
-    counts = np.bincount(clicked, minlength=len(bonus))
+def click_bonus(clicked: np.ndarray, stored: int) -> np.ndarray:
+    counts = np.bincount(clicked, minlength=stored)
     # However many clicks there are, the most clicked vector stays within reach of a new one.
     smoothing = max(_smoothing(counts), counts.max() / math.expm1(_MOST_BONUS / _PER_LOG))
+    return _PER_LOG * np.log1p(counts / smoothing)
+
+
+def with_clicks(bonus: np.ndarray, clicked: np.ndarray) -> np.ndarray:
+    """Clicks, by row, take over from the demand that the log suggested."""
+    if not len(clicked):
+        return bonus
     left = _CLICKS_WORTH_THE_LOG / (len(clicked) + _CLICKS_WORTH_THE_LOG)
-    return np.minimum(left * bonus + _PER_LOG * np.log1p(counts / smoothing), _MOST_BONUS)
+    return np.minimum(left * bonus + click_bonus(clicked, len(bonus)), _MOST_BONUS)
 
 
 def _smoothing(counts: np.ndarray) -> float:

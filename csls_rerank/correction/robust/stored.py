@@ -51,23 +51,22 @@ class Stored:
             best = Ranked(np.take_along_axis(values, order, 1), np.take_along_axis(rows, order, 1))
         return best
 
-    def answers(
-        self,
-        queries: np.ndarray,
-        through: LowRankMap | None = None,
-        penalties: np.ndarray = NO_FLOATS,
-    ) -> np.ndarray:
-        return self.best(queries, 1, through, penalties).columns[:, 0]
+    def answers(self, queries: np.ndarray, through: LowRankMap | None = None) -> np.ndarray:
+        return self.best(queries, 1, through).columns[:, 0]
 
-    def margin(self, queries: np.ndarray, through: LowRankMap | None = None) -> float:
-        """How far apart a query's wrong answers lie, near the top: the unit of every bonus.
+    def margin(self, queries: np.ndarray) -> float:
+        return margin_of(self.best(queries[sample_rows(len(queries), _PROBES)], 1 + _RIVALS).values)
 
-        The spread over all vectors would be too coarse where they come in close families.
-        """
-        best = self.best(queries[sample_rows(len(queries), _PROBES)], _RIVALS + 1, through).values
-        best = best[:, best.shape[1] > 2 :]
-        gaps = (best[:, :-1] - best[:, 1:]) * np.arange(2, best.shape[1] + 1)
-        return float(np.median(gaps.mean(axis=1)))
+
+def margin_of(best: np.ndarray) -> float:
+    """How far apart the runners-up of these best-first scores lie: the unit of every bonus.
+
+    The spread over all vectors would be too coarse where they come in close families.
+    """
+    best = best[:, int(best.shape[1] > 2) : 1 + _RIVALS]
+    # In an exponential tail, the gap after rank r is 1 / r of the tail's scale.
+    gaps = (best[:, :-1] - best[:, 1:]) * np.arange(2, best.shape[1] + 1)
+    return float(np.median(gaps.mean(axis=1)))
 
 
 def _products(block: Block, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:

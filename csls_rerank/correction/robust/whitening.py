@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .demand import fair_share
 from .linear import LowRankMap, leading
+from .stored import Stored
 
 _SHRINKAGE = 10  # at strength 1, a direction with 10 times the mean energy keeps half of it
 _RANK, _MAX_RANK = 16, 64
@@ -15,36 +17,39 @@ LEAST_ROWS = 8  # fewer tell nothing of a side
 _NO_ENERGY = 1e-9
 
 
-def damping(rows: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
-    """Factors `down` and `up` that shrink the leading directions of these centred rows."""
-    (count, d), total = rows.shape, float(np.vdot(rows, rows))
-    if count < LEAST_ROWS or total < _NO_ENERGY or not strength:
-        return np.empty((d, 0), np.float32), np.empty((0, d), np.float32)
-    directions, energies = leading(rows, int(np.clip(_RANK * strength, _RANK, _MAX_RANK)))
-    # Few rows span few directions, which then only seem to lead.
-    relative = energies * (math.sqrt(d * min(count, d)) / total)
-    return directions.T * ((1 + relative * (strength / _SHRINKAGE)) ** -0.5 - 1), directions
+class Leading(NamedTuple):
+    directions: np.ndarray  # orthonormal rows
+    energies: np.ndarray  # as multiples of the mean direction's
+
+    @classmethod
+    def of(cls, rows: np.ndarray, strength: float) -> Leading:
+        """Of centred rows, as many as this strength needs."""
+        (count, d), total = rows.shape, float(np.vdot(rows, rows))
+        if count < LEAST_ROWS or total < _NO_ENERGY or not strength:
+            return cls(rows[:0], rows[:0, 0])
+        directions, energies = leading(rows, _rank(strength))
+        # Few rows span few directions, which then only seem to lead.
+        return cls(directions, energies * (math.sqrt(d * min(count, d)) / total))
+
+    def damping(self, strength: float) -> tuple[np.ndarray, np.ndarray]:
+        """Factors `down` and `up` that shrink these directions."""
+        directions, energies = (part[: _rank(strength)] for part in self)
+        return directions.T * ((1 + energies * (strength / _SHRINKAGE)) ** -0.5 - 1), directions
 
 
-def whitening(units: np.ndarray, strength: float) -> LowRankMap:
-    """Centres and whitens vectors like this sample."""
-    centre = units.mean(axis=0)
-    return LowRankMap(centre, *damping(units - centre, strength))
+def _rank(strength: float) -> int:
+    return int(np.clip(_RANK * math.sqrt(strength), _RANK, _MAX_RANK))
 
 
 def query_whitening(
-    queries: np.ndarray,
-    answers: np.ndarray,
-    found: np.ndarray,
-    centre: np.ndarray,
-    count: int,
-    strength: float,
+    stored: Stored, queries: np.ndarray, answers: np.ndarray, strength: float
 ) -> LowRankMap:
     """Removes the shift and the spread of queries that their answers do not explain.
 
-    `answers` are rows of the `count` stored vectors, and `found` their vectors less `centre`.
     The queries' plain mean would not do, since it carries real demand.
     """
+    count, centre, found = stored.count, stored.centre, stored.take(answers)
+    found -= centre
     weights = np.minimum(fair_share(len(queries), count) / np.bincount(answers)[answers], 1)
     weights = (weights / weights.sum()).astype(np.float32)
     query_mean, answer_mean = weights @ queries, weights @ found
@@ -57,7 +62,8 @@ def query_whitening(
     found *= np.float32(together / max(of_answers, _NO_ENERGY))
     queries -= found
     return LowRankMap(
-        _believed(query_mean - answer_mean, centre, noise), *damping(queries, strength)
+        _believed(query_mean - answer_mean, centre, noise),
+        *Leading.of(queries, strength).damping(strength),
     )
 
 
@@ -72,7 +78,7 @@ def self_whitening(units: np.ndarray, strength: float) -> LowRankMap:
     """For when nothing is known of the queries. It leaves the direction of the centre alone,
     and shifts nothing, because the queries' own centre may lie anywhere."""
     centre = units.mean(axis=0)
-    down, up = damping(units - centre, strength)
+    down, up = Leading.of(units - centre, strength).damping(strength)
     axis = centre / max(float(np.linalg.norm(centre)), _NO_ENERGY)
     down, up = down - np.outer(axis, axis @ down), up - np.outer(up @ axis, axis)
     return LowRankMap(np.zeros_like(centre), down, up)

@@ -1,0 +1,96 @@
+"""What a fit learns from a log of queries, step by step."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...support.arrays import sample_rows
+from ..reference import Reference
+from . import demand, teaching
+from .draft import Draft
+from .linear import LowRankMap
+from .shortlist import Shortlist
+from .stored import Stored
+from .whitening import Leading, query_whitening
+
+_SAMPLE = 4096
+_HALF_EVEN = 250  # queries: in a shorter log, skew is hard to see
+_HALF_TRUSTED = 50  # queries
+_HUB_WEIGHTS = (0.35, 0.9)  # under skewed demand, and under even demand
+_SHARES_COUNTED = (3, 2)  # the same: a vector's own share is only part of its hubness
+_SKEWED = 0.08  # the part of the log beyond even demand
+# How much is at stake shows in the part of cosine's answers that a light whitening changes.
+_SURE, _USUAL, _WEAK = 0.1, 0.18, (0.25, 0.45)
+_HUBS_PART = 0.7
+_STRENGTHS = (0.5, 4.0)
+
+
+class Whitened(NamedTuple):
+    queries: LowRankMap
+    stored: LowRankMap
+    changed: float  # the part of cosine's answers that the light trial changed
+
+
+def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength: float) -> Draft:
+    log, times = reference.vectors, demand.times_asked(reference)
+    some = sample_rows(len(log), _SAMPLE)
+    sample = log if len(some) == len(log) else log[some]
+    trust = 1 / (1 + (_HALF_TRUSTED / len(log)) ** 2)
+
+    by_cosine = stored.answers(sample)
+    near, side, changed = _whiten(stored, sample, by_cosine, strength, trust)
+    mapping = near.then(side.down, side.up)
+    shortlist = Shortlist.of(stored, near(log), side)
+    answers = shortlist.rows[:, 0]
+
+    # Hubs owe their queries to cosine; popular vectors keep them under whitening too.
+    usual = demand.most_if_even(float(times.sum()), stored.count)
+    busy = np.flatnonzero(np.bincount(answers, times)[answers] > usual)
+    if len(busy):
+        raw = by_cosine[busy] if sample is log else stored.answers(log[busy])
+        busy = busy[raw == answers[busy]]
+    asked = np.bincount(answers[busy], times[busy], stored.count)
+
+    # A weak encoder's skew is mostly put down to its hubs.
+    weak = float(np.interp(changed, _WEAK, (0, 1)))
+    believed = trust * (1 - _HUBS_PART * weak)
+    bonus = demand.with_clicks(believed * demand.log_bonus(asked / usual), clicked)
+    skew = np.maximum(asked - usual, 0).sum() / times.sum() / max(1 - changed, 0.1)
+    even = max(1 - skew / _SKEWED, weak)
+    even /= 1 + (_HALF_EVEN / len(log)) ** 2
+    balance = shortlist.balance(even)
+    kept, share = demand.thin(shortlist.answers(balance), stored.count)
+    k = 1 + int(share * np.interp(even, (0, 1), _SHARES_COUNTED))
+    hub_weight = trust * float(np.interp(even, (0, 1), _HUB_WEIGHTS))
+
+    doubt = math.sqrt(min(changed / _SURE, 1))  # a sure ranking has little to gain from demand
+    chosen = shortlist.answers(balance + bonus)[some]
+    if bonus.any():
+        bonus *= doubt * stored.margin(mapping(sample))
+    mapping = teaching.with_crowds(
+        mapping, stored, side, sample, chosen, times[some], believed * doubt
+    )
+    found = stored.take(answers[some]) - side.shift
+    return Draft(mapping, side, log[kept], k, hub_weight, sample, trust * found, bonus)
+
+
+def _whiten(
+    stored: Stored, queries: np.ndarray, by_cosine: np.ndarray, strength: float, trust: float
+) -> Whitened:
+    """A light trial gives better answers to learn from, and shows how strong to be."""
+    leading = Leading.of(stored.sample - stored.centre, strength * _STRENGTHS[1])
+    light = min(strength, 1)
+    trial = query_whitening(stored, queries, by_cosine, light * trust)
+    answers = stored.answers(trial(queries), LowRankMap(stored.centre, *leading.damping(light)))
+    changed = float((answers != by_cosine).mean())
+
+    strength *= float(np.clip((changed / _USUAL) ** 2, *_STRENGTHS)) ** trust
+    near = query_whitening(stored, queries, answers, strength * trust)
+    return Whitened(
+        LowRankMap(trust * near.shift, near.down, near.up),
+        LowRankMap(trust * stored.centre, *leading.damping(strength * math.sqrt(trust))),
+        changed,
+    )
