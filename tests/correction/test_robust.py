@@ -64,7 +64,7 @@ def test_the_reference_is_a_mapped_part_of_the_log(sides, clicked):
     arrays = clicked.correction.sections()[1]
     cosines = oracle.cosines(arrays["reference"], through(arrays, "map", sides[1]))
     np.testing.assert_allclose(cosines.max(axis=1), 1, atol=1e-5)
-    assert 100 < len(arrays["reference"]) < 600
+    assert 100 < len(arrays["reference"]) < len(oracle.distinct(sides[1]))
 
 
 def test_reciprocal_compares_mapped_products(sides, clicked):

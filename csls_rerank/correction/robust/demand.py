@@ -11,7 +11,6 @@ import numpy as np
 
 from ..reference import Reference
 
-_MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
 _MOST_REPEATS = 16  # so that one robot makes nothing popular
 _PER_LOG = 0.5  # the bonus for e times the demand
 _MOST_BONUS = 3.0  # so that a good match still beats a popular vector
@@ -23,13 +22,12 @@ def fair_share(queries: int, stored: int) -> int:
     return -(-queries // stored)
 
 
-def thin(answers: np.ndarray, stored: int) -> tuple[np.ndarray, int]:
-    """The rows to keep so that no stored vector answers more than its share, and that share."""
-    share = min(fair_share(len(answers), stored), _MOST_SHARE)
+def thin(answers: np.ndarray, most: int) -> np.ndarray:
+    """The rows to keep so that no stored vector answers more than `most`."""
     shuffled = np.random.default_rng(0).permutation(len(answers))  # a log may be sorted
     order = shuffled[np.argsort(answers[shuffled], kind="stable")]
     places = np.arange(len(order)) - np.searchsorted(answers[order], answers[order])
-    return np.sort(order[places < share]), share
+    return np.sort(order[places < most])
 
 
 def times_asked(reference: Reference) -> np.ndarray:

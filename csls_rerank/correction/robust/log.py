@@ -21,7 +21,11 @@ _HALF_EVEN = 250  # queries: in a shorter log, skew is hard to see
 _HALF_TRUSTED = 50  # queries
 _HUB_WEIGHTS = (0.35, 0.9)  # under skewed demand, and under even demand
 _SHARES_COUNTED = (3, 2)  # the same: a vector's own share is only part of its hubness
-_SKEWED = 0.08  # the part of the log beyond even demand
+_MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
+_SPARE_SHARES = 8  # that a vector may keep under even demand, where a crowd shows a hub
+# The part of the log beyond even demand from which it counts as skewed, and how much more
+# chance and left-over hubs put there when each vector has about one query.
+_SKEWED, _SKEW_OF_FEW = 0.06, 0.15
 # How much is at stake shows in the part of cosine's answers that a light whitening changes.
 _SURE, _USUAL, _WEAK = 0.1, 0.18, (0.25, 0.45)
 _HUBS_PART = 0.7
@@ -59,10 +63,11 @@ def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength
     believed = trust * (1 - _HUBS_PART * weak)
     bonus = demand.with_clicks(believed * demand.log_bonus(asked / usual), clicked)
     skew = np.maximum(asked - usual, 0).sum() / times.sum() / max(1 - changed, 0.1)
-    even = max(1 - skew / _SKEWED, weak)
+    share = min(demand.fair_share(len(log), stored.count), _MOST_SHARE)
+    even = max(1 - skew / (_SKEWED + _SKEW_OF_FEW / share**2), weak)
     even /= 1 + (_HALF_EVEN / len(log)) ** 2
     balance = shortlist.balance(even)
-    kept, share = demand.thin(shortlist.answers(balance), stored.count)
+    kept = demand.thin(shortlist.answers(balance), int(share * (1 + _SPARE_SHARES * even**2)))
     k = 1 + int(share * np.interp(even, (0, 1), _SHARES_COUNTED))
     hub_weight = trust * float(np.interp(even, (0, 1), _HUB_WEIGHTS))
 
