@@ -18,7 +18,7 @@ from ..scoring import GAVE_UP, Scoring
 from .beam import place_of
 from .explore import enter, explore
 from .layout import BLURRED, EXPLORED, SEEN, SIZE, STATUS, Codebook, Graph, Scratch
-from .records import code_queries, prefetch_start
+from .records import code_queries, prefetch_ends
 from .rescore import finish
 
 TOO_COARSE = -3  # in a row's first id: it needs a walk without the records
@@ -41,8 +41,8 @@ def walk(
         explore(graph, scratch, scoring.penalties, group, eligible, depth)
         for lane in range(len(group)):
             trail = scratch.trails[lane]
-            for rank in range(min(counters[lane, SIZE], 16)):
-                prefetch_start(graph, trail[place_of(scratch.beams[lane, rank])])
+            for rank in range(min(counters[lane, SIZE], 13)):
+                prefetch_ends(graph, trail[place_of(scratch.beams[lane, rank])])
             for place in range(counters[lane, SEEN]):
                 scratch.seen[np.uint64(trail[place])] = 0
         for lane in range(len(group)):

@@ -20,7 +20,7 @@ from .beam import (
     score_of,
 )  # fmt: skip
 from .layout import (
-    CHOSEN,
+    NODE,
     ENDING,
     ESTIMATED,
     EXPLORED,
@@ -39,7 +39,7 @@ from .layout import (
     node_count,
     penalty_of,
 )  # fmt: skip
-from .records import TOGETHER, estimate, exact_cosine, prefetch_start, prefetch_vector
+from .records import TOGETHER, estimate, exact_cosine, prefetch_ends, prefetch_vector
 
 _ZERO, _ONE, _HALF = np.uint64(0), np.uint64(1), np.float32(0.5)
 
@@ -47,7 +47,7 @@ _ZERO, _ONE, _HALF = np.uint64(0), np.uint64(1), np.float32(0.5)
 @step
 def enter(graph: Graph, scratch: Scratch, lane: int) -> None:
     counters = scratch.counters[lane]
-    counters[STATUS], counters[LEVEL] = EXPLORING, graph.top_level
+    counters[STATUS], counters[LEVEL], counters[NODE] = EXPLORING, graph.top_level, graph.entry
     counters[ESTIMATED], counters[SEEN], counters[SIZE], counters[KEPT] = 0, 1, 0, 0
     scratch.trails[lane, 0] = graph.entry
     scratch.seen[graph.entry] |= 1 << lane
@@ -68,11 +68,11 @@ def _follow_links(graph: Graph, scratch: Scratch, penalties: np.ndarray, lane: i
         lanes = seen[node]
         seen[node], trail[end] = lanes | bit, node
         end += np.uint64(not lanes & bit)
-    counters[SEEN], counters[STATUS] = end, EXPLORING
+    counters[SEEN] = end
     for place in range(first, end):
         prefetch(penalties, trail[place] - len(graph.stand_ins))
         if not len(graph.records):
-            prefetch_start(graph, trail[place])
+            prefetch_ends(graph, trail[place])
     if len(graph.records):
         stride = graph.records.shape[1]
         for byte in range(0, stride if stride % 64 == 0 else stride + 63, 64):
@@ -115,7 +115,6 @@ def _admit_fresh(
     for i in range(count):
         place = np.uint64(scratch.passed[i])
         node = trail[place]
-        prefetch(graph.offsets, node)
         entry = entry_at(cosines[place] - _HALF * penalty_of(graph, penalties, node), place)
         wanted = not filtered or is_eligible(graph, eligible, node)
         insert(beam, span, entry | ELIGIBLE * wanted)
@@ -131,7 +130,7 @@ def _admit_fresh(
 
 @step
 def _choose_next(graph: Graph, scratch: Scratch, lane: int, improved: bool) -> int:
-    """Finds the links to follow, asks for their memory, and returns the lane's status."""
+    """Returns the lane's status."""
     counters, beam = scratch.counters[lane], scratch.beams[lane]
     level, rank = max(counters[LEVEL] - (not improved), 0), 0
     if not level:
@@ -140,16 +139,23 @@ def _choose_next(graph: Graph, scratch: Scratch, lane: int, improved: bool) -> i
             _add_unlinked(graph, scratch, lane)
             return ENDING
         beam[rank] |= EXPANDED
-    node = np.uint64(scratch.trails[lane, place_of(beam[rank])])
-    start = graph.offsets[node]
-    first = start + graph.level_starts[level]
-    last = min(start + graph.level_starts[level + 1], graph.offsets[node + _ONE])
-    counters[LEVEL], counters[FIRST_LINK], counters[LAST_LINK] = level, first, last
+    counters[LEVEL], counters[NODE] = level, scratch.trails[lane, place_of(beam[rank])]
+    prefetch(graph.offsets, counters[NODE])
+    most = graph.level_starts[level + 1] - graph.level_starts[level] + TOGETHER
+    unlinked = node_count(graph) - len(graph.offsets) + 1
+    return EXPLORING if counters[SEEN] + most + unlinked < len(scratch.passed) else LOST
+
+
+@step
+def _find_links(graph: Graph, scratch: Scratch, lane: int) -> None:
+    """Those of the chosen node, and asks for their memory."""
+    counters = scratch.counters[lane]
+    node, level = np.uint64(counters[NODE]), np.uint64(counters[LEVEL])
+    first = graph.offsets[node] + graph.level_starts[level]
+    last = min(graph.offsets[node] + graph.level_starts[level + _ONE], graph.offsets[node + _ONE])
+    counters[FIRST_LINK], counters[LAST_LINK] = first, last
     for line in range(3):
         prefetch(graph.neighbours, first + 16 * line)
-    unlinked = node_count(graph) - len(graph.offsets) + 1
-    room = len(scratch.passed) - TOGETHER - unlinked
-    return CHOSEN if counters[SEEN] + last - first < room else LOST
 
 
 @step
@@ -165,24 +171,26 @@ def explore(
     graph: Graph, scratch: Scratch, penalties: np.ndarray, queries: np.ndarray,
     eligible: np.ndarray, depth: int,
 ) -> None:  # fmt: skip
-    """Until no lane is EXPLORING."""
+    """Until every lane is EXPLORED, LOST or BLURRED."""
     lanes, busy = len(queries), True
     while busy:
         busy = False
         for lane in range(lanes):
             counters, beam = scratch.counters[lane], scratch.beams[lane]
             status, best = counters[STATUS], beam[0]
-            if status <= ENDING:
-                _estimate_fresh(graph, scratch, queries[lane], lane)
-                if not _admit_fresh(graph, scratch, penalties, eligible, depth, lane):
-                    counters[STATUS] = LOST
-                elif status == ENDING:
-                    counters[STATUS] = EXPLORED
-                else:
-                    counters[STATUS] = _choose_next(graph, scratch, lane, beam[0] != best)
+            if status > ENDING:
+                continue
+            _estimate_fresh(graph, scratch, queries[lane], lane)
+            if not _admit_fresh(graph, scratch, penalties, eligible, depth, lane):
+                counters[STATUS] = LOST
+            elif status == ENDING:
+                counters[STATUS] = EXPLORED
+            else:
+                counters[STATUS] = _choose_next(graph, scratch, lane, beam[0] != best)
                 busy = True
-            other = lane + lanes // 2
-            other -= lanes if other >= lanes else 0
-            if scratch.counters[other, STATUS] == CHOSEN:
-                _follow_links(graph, scratch, penalties, other)
-                busy = True
+        # Finding a page's address stalls the processor, but it finds several at once.
+        for lane in range(lanes):
+            _find_links(graph, scratch, lane)
+        for lane in range(lanes):
+            if scratch.counters[lane, STATUS] == EXPLORING:
+                _follow_links(graph, scratch, penalties, lane)

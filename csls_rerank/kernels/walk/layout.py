@@ -21,11 +21,11 @@ Shorts = Annotated[np.ndarray, types.int16[:, ::1]]
 Bits = Annotated[np.ndarray, types.uint16[::1]]
 LANES = 12
 # A lane's counters. The trail is estimated up to ESTIMATED and filled up to SEEN; the beam has
-# SIZE entries, of which KEPT are eligible; the links to follow next are FIRST_LINK:LAST_LINK.
-STATUS, ESTIMATED, SEEN, SIZE, KEPT, LEVEL, FIRST_LINK, LAST_LINK, CODE_TOTAL = range(9)
-# A lane's status. It has new nodes to estimate (the last ones, if ENDING), or has CHOSEN links to
-# follow. It is LOST if it must be scanned for, and BLURRED if the records cannot rank for it.
-EXPLORING, ENDING, CHOSEN, EXPLORED, LOST, BLURRED = range(6)
+# SIZE entries, of which KEPT are eligible; the next NODE's links are FIRST_LINK:LAST_LINK.
+STATUS, ESTIMATED, SEEN, SIZE, KEPT, LEVEL, NODE, FIRST_LINK, LAST_LINK, CODE_TOTAL = range(10)
+# A lane's status. It is ENDING while it estimates its last nodes, LOST if it needs a scan, and
+# BLURRED if the records cannot rank for it.
+EXPLORING, ENDING, EXPLORED, LOST, BLURRED = range(5)
 
 
 class Graph(NamedTuple):

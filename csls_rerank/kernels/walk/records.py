@@ -207,9 +207,10 @@ def node_cosines(graph: Graph, queries: Matrix, slots: IntMatrix, cosines: Matri
 
 
 @step
-def prefetch_start(graph: Graph, node: int) -> None:
-    """Of its vector. The first line is the slowest, as it may need a page's address."""
-    if len(graph.shorts):
-        prefetch(graph.shorts, np.int64(node) * graph.shorts.shape[1])
-    else:
-        prefetch(graph.floats, np.int64(node) * graph.floats.shape[1])
+def prefetch_ends(graph: Graph, node: int) -> None:
+    """Of its vector. These lines are the slowest, as each may need a page's address."""
+    for end in range(2):
+        if len(graph.shorts):
+            prefetch(graph.shorts, (np.int64(node) + end) * graph.shorts.shape[1] - end)
+        else:
+            prefetch(graph.floats, (np.int64(node) + end) * graph.floats.shape[1] - end)

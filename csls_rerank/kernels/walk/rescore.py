@@ -9,7 +9,7 @@ import numpy as np
 
 from ..compiling import rare_step, step
 from ..scoring import Scoring, mean_of_found, write_hits
-from ..simd import insert_sorted
+from ..simd import insert_sorted, prefetch
 from .beam import ELIGIBLE, clear, entry_at, entry_of, insert, place_of, score_of, tag_of
 from .layout import BLURRED, EXPLORED, LOST, SEEN, SIZE, Graph, Scratch, is_eligible
 from .records import exact_cosine, prefetch_vector, rounding_noise
@@ -74,6 +74,7 @@ def _rescore(
             break
         place = place_of(beam[i])
         cosine, slot = exact_cosine(graph, query, trail[place]), trail[place] - len(graph.stand_ins)
+        prefetch(scoring.ids, slot)
         error = np.float64(cosine - cosines[place])
         number, total, squares, least_spread = errors
         errors = Errors(number + 1, total + error, squares + error * error, least_spread)
