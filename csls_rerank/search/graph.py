@@ -181,7 +181,7 @@ class Walk(Strategy):
             *coding_scratch(codebook, lanes),
             aligned_zeros((lanes, -(-codebook.width // 64) * 64), np.int8),
             np.empty((lanes, 3), np.float32),
-            np.zeros(self._nodes, np.uint16),
+            np.zeros((lanes, self._nodes // 64 + 1), np.int64),
             np.empty(room.trail, np.int64),
             aligned_zeros((room.depth + 8,), np.int64),
             np.empty(room.query_k + 16, np.float32),

@@ -44,7 +44,7 @@ def walk(
             for rank in range(min(counters[lane, SIZE], 13)):
                 prefetch_ends(graph, trail[place_of(scratch.beams[lane, rank])])
             for place in range(counters[lane, SEEN]):
-                scratch.seen[np.uint64(trail[place])] = 0
+                scratch.seen[lane, np.uint64(trail[place] >> 6)] = 0
         for lane in range(len(group)):
             row, status = first + lane, counters[lane, STATUS]
             if status == EXPLORED:

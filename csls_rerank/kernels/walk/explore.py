@@ -50,7 +50,7 @@ def enter(graph: Graph, scratch: Scratch, lane: int) -> None:
     counters[STATUS], counters[LEVEL], counters[NODE] = EXPLORING, graph.top_level, graph.entry
     counters[ESTIMATED], counters[SEEN], counters[SIZE], counters[KEPT] = 0, 1, 0, 0
     scratch.trails[lane, 0] = graph.entry
-    scratch.seen[graph.entry] |= 1 << lane
+    scratch.seen[lane, graph.entry >> 6] = 1 << (graph.entry & 63)
     for i in range(scratch.beams.shape[1]):
         scratch.beams[lane, i] = NOTHING
 
@@ -58,16 +58,16 @@ def enter(graph: Graph, scratch: Scratch, lane: int) -> None:
 @step
 def _follow_links(graph: Graph, scratch: Scratch, penalties: np.ndarray, lane: int) -> None:
     """Adds the unseen neighbours of the chosen node to the trail, and asks for their memory."""
-    counters, trail, seen = scratch.counters[lane], scratch.trails[lane], scratch.seen
+    counters, trail, seen = scratch.counters[lane], scratch.trails[lane], scratch.seen[lane]
     first = end = np.uint64(counters[SEEN])
-    bit, nodes = np.uint16(1 << lane), np.uint64(len(graph.offsets) - 1)
+    nodes = np.uint64(len(graph.offsets) - 1)
     for link in range(np.uint64(counters[FIRST_LINK]), np.uint64(counters[LAST_LINK])):
         node = np.uint64(np.uint32(graph.neighbours[link]))
         if node >= nodes:  # -1 ends the list
             break
-        lanes = seen[node]
-        seen[node], trail[end] = lanes | bit, node
-        end += np.uint64(not lanes & bit)
+        word, bit = seen[node >> np.uint64(6)], 1 << np.int64(node & np.uint64(63))
+        seen[node >> np.uint64(6)], trail[end] = word | bit, node
+        end += np.uint64(not word & bit)
     counters[SEEN] = end
     for place in range(first, end):
         prefetch(penalties, trail[place] - len(graph.stand_ins))

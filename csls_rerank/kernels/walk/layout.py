@@ -18,7 +18,6 @@ from ..compiling import (
 )
 
 Shorts = Annotated[np.ndarray, types.int16[:, ::1]]
-Bits = Annotated[np.ndarray, types.uint16[::1]]
 LANES = 12
 # A lane's counters. The trail is estimated up to ESTIMATED and filled up to SEEN; the beam has
 # SIZE entries, of which KEPT are eligible; the next NODE's links are FIRST_LINK:LAST_LINK.
@@ -52,7 +51,7 @@ class Codebook(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """A row for each lane, down to `terms`."""
+    """A row for each lane, down to `seen`."""
 
     counters: IntMatrixOut
     trails: Int32MatrixOut  # the nodes seen, in order
@@ -62,7 +61,7 @@ class Scratch(NamedTuple):
     projected: MatrixOut
     codes: Codes
     terms: MatrixOut  # the code's scale and shift, and its length over the root of 12
-    seen: Bits  # for each node, a bit a lane; all clear between queries
+    seen: IntMatrixOut  # a bit for each node, all clear between queries
     passed: IntsOut  # places of the trail, on their way into a beam
     best: IntsOut  # entries with exact scores
     nearest: FloatsOut  # the best exact cosines, for r_k(x)
