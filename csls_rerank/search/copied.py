@@ -112,8 +112,8 @@ class CopiedWalk(Walk):
 
     def attach(self) -> None:
         ours = self._vectors[: len(self._deleted) + self.catalog.table.size]
-        stored = (ours, NO_SHORTS) if ours.dtype == np.float32 else (NO_MATRIX, ours)
-        self._use(Graph(*self._links, self._deleted, *stored, self._records.rows))
+        floats, shorts = (ours, NO_SHORTS) if ours.dtype == np.float32 else (NO_MATRIX, ours)
+        self._use(Graph(*self._links, self._deleted, floats, shorts, self._records.rows))
 
     def source(self) -> _Stored:
         return _Stored(self._graph, self._vectors, self.catalog.d)

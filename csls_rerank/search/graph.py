@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,9 +20,8 @@ from .records import NO_RECORDS, coding_scratch, empty_records
 
 _NO_NODES, NO_SHORTS = np.empty(0, np.int32), np.empty((0, 0), np.int16)
 _SAMPLED = 512  # nodes whose links stand for all
-_CHUNK_NANOSECONDS = 2e6
+_CHUNK_NANOSECONDS = 7e5
 _TRAIL_PLACES = 1 << 20  # in all lanes
-log = logging.getLogger(__name__)
 
 
 class _Room(NamedTuple):
@@ -40,6 +38,9 @@ class _Plan(NamedTuple):
     share: float  # of the nodes, that are eligible
     room: _Room
     chunk: int  # queries
+
+
+_Idle = list[tuple[tuple[_Room, int], Scratch]]  # scratch space, with its room and its lanes
 
 
 def _some_links(links: Links) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +67,7 @@ class Walk(Strategy):
 
     def _start(self, vectors: np.ndarray, links: Links, most_bytes: float) -> None:
         (queries, threads), (pairs, firsts) = self.settings, _some_links(links)
-        self._degree = len(firsts) / max(np.count_nonzero(firsts), 1)
+        self._degree = len(firsts) / max(int(firsts.sum()), 1)
         self._records = NO_RECORDS
         if queries is not None:
             records = empty_records(vectors, pairs[:, firsts], queries, most_bytes)
@@ -94,9 +95,10 @@ class Walk(Strategy):
 
     def _use(self, graph: Graph) -> None:
         self._graph, self._nodes = graph, len(graph.floats) + len(graph.shorts)
+        self._without_records = graph._replace(records=NO_RECORDS.rows)
         self._unlinked = self._nodes - len(graph.offsets) + 1
         self._last: _Plan | None = None
-        self._idle: list[tuple[tuple[_Room, int], Scratch]] = []
+        self._idle: _Idle = []
 
     def cost(self, request: Request) -> float:
         if request.depth * 4 >= request.count or self._unlinked == self._nodes:
@@ -128,35 +130,26 @@ class Walk(Strategy):
             plan = self._plan(request)
             if request.allowed is None:
                 self._last = plan
-        result, failed = self._walk(self._graph, plan, queries)
-        if failed and len(rows := np.flatnonzero(result.ids[:, 0] == TOO_COARSE)):
-            log.debug("walking again for %d queries that the int8 records cannot rank", len(rows))
-            precise = self._graph._replace(records=NO_RECORDS.rows)
-            result.scores[rows], result.ids[rows] = self._walk(precise, plan, queries[rows])[0]
-            failed = bool(result.ids[:, 0].min() < -1)
-        return result, failed
-
-    def _walk(self, graph: Graph, plan: _Plan, queries: np.ndarray) -> Found:
         count, threads = len(queries), self.settings.threads
-        result = empty_result(count, plan.request.k)
+        result = empty_result(count, request.k)
         if count <= min(LANES, plan.chunk):
-            return result, self._walk_rows(graph, plan, self._idle, count, queries, *result)
+            return result, self._walk(plan, self._idle, count, queries, *result)
         lanes = min(LANES, _TRAIL_PLACES // plan.room.trail + 1)
-        idle: list[tuple[tuple[_Room, int], Scratch]] = []
+        idle: _Idle = []
         failed = []
 
         def walk_chunk(start: int, stop: int) -> None:
             rows = (each[start:stop] for each in (queries, *result))
-            failed.append(self._walk_rows(graph, plan, idle, lanes, *rows))
+            failed.append(self._walk(plan, idle, lanes, *rows))
 
         run_chunks(walk_chunk, count, even_chunk(count, plan.chunk, threads, lanes), threads)
         return result, any(failed)
 
-    def _walk_rows(
-        self, graph: Graph, plan: _Plan, idle: list[tuple[tuple[_Room, int], Scratch]], lanes: int,
+    def _walk(
+        self, plan: _Plan, idle: _Idle, lanes: int,
         queries: np.ndarray, scores: np.ndarray, ids: np.ndarray,
     ) -> bool:  # fmt: skip
-        """Scratch space is reused, because it grows with the index."""
+        """Returns whether a row GAVE_UP. Scratch space is reused, as it grows with the index."""
         request, share, room, _ = plan
         try:
             size, scratch = idle.pop()
@@ -164,10 +157,15 @@ class Walk(Strategy):
             size = room, 0
         if size[0] != room or size[1] < lanes:
             size, scratch = (room, lanes), self._new_scratch(room, lanes)
-        failed = walk(
-            graph, self._records.codebook, scratch, request.scoring, request.eligible,
-            share, room.depth, request.reciprocal, queries, scores, ids,
+        how = (
+            self._records.codebook, scratch, request.scoring, request.eligible,
+            share, room.depth, request.reciprocal,
         )  # fmt: skip
+        failed = walk(self._graph, *how, queries, scores, ids)
+        if failed and len(rows := np.flatnonzero(ids[:, 0] == TOO_COARSE)):
+            again = empty_result(len(rows), request.k)
+            failed += walk(self._without_records, *how, queries[rows], *again) - len(rows)
+            scores[rows], ids[rows] = again
         idle.append((size, scratch))
         return failed > 0
 

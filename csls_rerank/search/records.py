@@ -70,11 +70,13 @@ def _left_out(rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
 def _directions(
     sample: np.ndarray, steps: np.ndarray, queries: np.ndarray, most_bytes: float
 ) -> np.ndarray | None:
-    """As many leading ones as fill whole cache lines, and tell near vectors apart."""
+    """As many leading ones as fill whole cache lines and tell near vectors apart, or as fit."""
     directions = spectrum_of(sample).directions
-    widths = np.arange(_LINE, min(len(directions) + TERM_BYTES, most_bytes) + 1, _LINE, dtype=int)
-    widths = widths[widths < sample.shape[1]] - TERM_BYTES
-    if not (len(widths) and steps.any() and queries.any()):
+    widest = int(min(len(directions) + TERM_BYTES, most_bytes, sample.shape[1] - 1)) // 32 * 32
+    if widest < _LINE:
+        return None
+    widths = np.append(np.arange(_LINE, widest, _LINE), widest) - TERM_BYTES
+    if not (steps.any() and queries.any()):
         return None
     with serial_blas():
         lost = np.maximum(*(_left_out(rows, directions)[widths - 1] for rows in (steps, queries)))

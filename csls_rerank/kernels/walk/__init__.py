@@ -22,6 +22,7 @@ from .records import code_queries, prefetch_ends
 from .rescore import finish
 
 TOO_COARSE = -3  # in a row's first id: it needs a walk without the records
+_USUALLY_RESCORED = 13
 
 
 @per_query_kernel
@@ -41,7 +42,7 @@ def walk(
         explore(graph, scratch, scoring.penalties, group, eligible, depth)
         for lane in range(len(group)):
             trail = scratch.trails[lane]
-            for rank in range(min(counters[lane, SIZE], 13)):
+            for rank in range(min(counters[lane, SIZE], _USUALLY_RESCORED)):
                 prefetch_ends(graph, trail[place_of(scratch.beams[lane, rank])])
             for place in range(counters[lane, SEEN]):
                 scratch.seen[lane, np.uint64(trail[place] >> 6)] = 0

@@ -41,6 +41,7 @@ from .layout import (
 )  # fmt: skip
 from .records import TOGETHER, estimate, exact_cosine, prefetch_ends, prefetch_vector
 
+_FEW_LANES = 4
 _ZERO, _ONE, _HALF = np.uint64(0), np.uint64(1), np.float32(0.5)
 
 
@@ -115,6 +116,7 @@ def _admit_fresh(
     for i in range(count):
         place = np.uint64(scratch.passed[i])
         node = trail[place]
+        prefetch(graph.offsets, node)
         entry = entry_at(cosines[place] - _HALF * penalty_of(graph, penalties, node), place)
         wanted = not filtered or is_eligible(graph, eligible, node)
         insert(beam, span, entry | ELIGIBLE * wanted)
@@ -140,7 +142,6 @@ def _choose_next(graph: Graph, scratch: Scratch, lane: int, improved: bool) -> i
             return ENDING
         beam[rank] |= EXPANDED
     counters[LEVEL], counters[NODE] = level, scratch.trails[lane, place_of(beam[rank])]
-    prefetch(graph.offsets, counters[NODE])
     most = graph.level_starts[level + 1] - graph.level_starts[level] + TOGETHER
     unlinked = node_count(graph) - len(graph.offsets) + 1
     return EXPLORING if counters[SEEN] + most + unlinked < len(scratch.passed) else LOST
@@ -156,6 +157,17 @@ def _find_links(graph: Graph, scratch: Scratch, lane: int) -> None:
     counters[FIRST_LINK], counters[LAST_LINK] = first, last
     for line in range(3):
         prefetch(graph.neighbours, first + 16 * line)
+
+
+@step
+def _look_ahead(graph: Graph, scratch: Scratch, lane: int) -> None:
+    """With no other lanes to fill the wait, asks for the links that may come after the next."""
+    rank = first_unexpanded(scratch.beams[lane])
+    if rank < scratch.counters[lane, SIZE]:
+        node = scratch.trails[lane, place_of(scratch.beams[lane, rank])]
+        first = graph.offsets[node]
+        prefetch(graph.neighbours, first)
+        prefetch(graph.neighbours, first + 16)
 
 
 @step
@@ -194,3 +206,5 @@ def explore(
         for lane in range(lanes):
             if scratch.counters[lane, STATUS] == EXPLORING:
                 _follow_links(graph, scratch, penalties, lane)
+                if lanes < _FEW_LANES:
+                    _look_ahead(graph, scratch, lane)
