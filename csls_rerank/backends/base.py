@@ -7,6 +7,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -165,6 +166,10 @@ class Engine(ABC):
     def read(self, labels: np.ndarray, marks: np.ndarray) -> np.ndarray:
         """Float32 rows, unless the fidelity is NONE."""
         raise NotImplementedError
+
+    def reading_all(self, may_copy: bool) -> AbstractContextManager[None]:
+        """Within it the engine does not change, and is read through several times."""
+        return nullcontext()
 
     def preview(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What `read` would give for these vectors once added, and their marks."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import hnswlib
@@ -26,6 +26,30 @@ from .base import (
 _READ_VALUES = 1 << 16  # get_items builds Python floats, 32 bytes each
 
 
+class _Copy:
+    """The whole index, which is quicker to take than to read it once through get_items."""
+
+    def __init__(self, index: Any) -> None:
+        self._state = index.__getstate__()[0]
+        self._nodes = _nodes(self._state)
+        # A node is dead if it is marked deleted, or if its label has passed to another.
+        nodes, labels = (self._state[f"label_lookup_{side}"] for side in ("internal", "external"))
+        live = np.flatnonzero(self._nodes["flags"][nodes] & 1 == 0)
+        live = live[labels[live].argsort()]
+        self._by_label, self.labels = nodes[live], signed_labels(labels[live], "hnswlib")
+
+    def read(self, labels: np.ndarray) -> np.ndarray:
+        places = self.labels.searchsorted(labels)
+        if (places == len(self.labels)).any() or (self.labels[places] != labels).any():
+            raise IndexChangedError
+        return self._nodes["vector"][self._by_label[places]]
+
+    def graph(self) -> tuple[Links, np.ndarray, np.ndarray]:
+        ids = np.full(len(self._nodes), -1)
+        ids[self._by_label] = self.labels
+        return _links(self._state, self._nodes), ids, self._nodes["vector"]
+
+
 class HnswlibEngine(SpotChecked):
     name = "hnswlib"
     description = "hnswlib index"
@@ -40,8 +64,19 @@ class HnswlibEngine(SpotChecked):
         self.d = index.dim
         self.distance = Distance(SQUARED_L2 if index.space == "l2" else ONE_MINUS_PRODUCT)
         self._chunk = max(_READ_VALUES // max(self.d, 1), 1)
+        self._copy: _Copy | None = None
+
+    @contextlib.contextmanager
+    def reading_all(self, may_copy: bool) -> Iterator[None]:
+        try:
+            self._copy = _Copy(self.index) if may_copy else None
+            yield
+        finally:
+            self._copy = None
 
     def survey(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._copy is not None:
+            return self._copy.labels.copy(), NO_MARKS
         labels = np.sort(np.array(self.index.get_ids_list(), np.uint64))
         chunks = (labels[i : i + self._chunk] for i in range(0, len(labels), self._chunk))
         return signed_labels(
@@ -87,6 +122,8 @@ class HnswlibEngine(SpotChecked):
         return distances, labels
 
     def read(self, labels: np.ndarray, marks: np.ndarray) -> np.ndarray:
+        if (copy := self._copy) is not None:
+            return copy.read(labels)
         rows = np.empty((len(labels), self.d), np.float32)
         try:
             for i in range(0, len(labels), self._chunk):
@@ -99,9 +136,8 @@ class HnswlibEngine(SpotChecked):
         return CopyableGraph(self._copy_graph)
 
     def _copy_graph(self) -> tuple[Links, np.ndarray, np.ndarray]:
-        state = self.index.__getstate__()[0]
-        nodes = _nodes(state)
-        return _links(state, nodes), _live_ids(state, nodes), nodes["vector"]
+        copy, self._copy = self._copy or _Copy(self.index), None  # its last use
+        return copy.graph()
 
     def add(self, rows: np.ndarray, ids: np.ndarray, threads: int) -> None:
         self.index.add_items(rows, ids, threads)
@@ -163,14 +199,6 @@ def _nodes(state: dict[str, Any]) -> np.ndarray:
     """The lowest level, as hnswlib lays it out."""
     fields = [*_link_list(state["max_M0"]), ("vector", "f4", (state["dim"],)), ("label", "u8")]
     return np.frombuffer(state["data_level0"], fields, state["cur_element_count"])
-
-
-def _live_ids(state: dict[str, Any], nodes: np.ndarray) -> np.ndarray:
-    """By node; -1 for one that is deleted, or whose label has passed to another."""
-    ids = np.full(len(nodes), -1)
-    ids[state["label_lookup_internal"]] = state["label_lookup_external"].view(np.int64)
-    ids[nodes["flags"] & 1 > 0] = -1
-    return ids
 
 
 def _links(state: dict[str, Any], nodes: np.ndarray) -> Links:

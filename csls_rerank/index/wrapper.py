@@ -71,7 +71,7 @@ class CSLSIndex:
     ) -> None:
         method, engine = as_method(method), adapt(index)
         threads = threads if threads is None else as_threads(threads)
-        with engine.shared.lock.changing():
+        with engine.shared.lock.changing(), engine.reading_all(not low_memory):
             catalog = take_stock(engine, vectors, ids)
             check_shape((1, catalog.d), "index", None)
             queries = as_reference(reference, catalog.d)
@@ -212,8 +212,10 @@ class CSLSIndex:
                 setup = setup._replace(reference=as_reference(reference, self._d))
             if clicks is not None:
                 setup = setup.with_clicks(clicks, self._d)
-            catalog = take_stock(adapt(self.engine), vectors, ids, before)
-            self._keeper.replace(State.fitted(setup, catalog, client))
+            engine = adapt(self.engine)
+            with engine.reading_all(not setup.low_memory):
+                state = State.fitted(setup, take_stock(engine, vectors, ids, before), client)
+            self._keeper.replace(state)
 
     def tune(self, queries: Any, gold: Any, *, metric: str = "success@1", seed: int = 0) -> Tuning:
         """Tries the methods whose `add` is one pass on labelled queries, and refits with the best.

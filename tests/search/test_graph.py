@@ -2,6 +2,9 @@
 
 import gc
 import logging
+import os
+import subprocess
+import sys
 from types import FunctionType, ModuleType
 
 import faiss
@@ -11,6 +14,7 @@ import pytest
 from engines import clustered, faiss_index, hnswlib_index
 
 from csls_rerank import CSLS, CSLSIndex
+from csls_rerank.kernels import isa
 
 both_engines = pytest.mark.parametrize("kind", ["faiss", "hnswlib"])
 
@@ -226,3 +230,28 @@ def test_the_copy_of_hnswlib_follows_every_change(tmp_path, scans):
     index.save(tmp_path / "index")
     index = CSLSIndex.load(tmp_path / "index")
     check()
+
+
+ESTIMATES = """
+import numba, numpy as np
+from csls_rerank.kernels.walk.records import estimate_some
+estimate = numba.njit(lambda *a: estimate_some(a[0], a[1], a[2], a[3], a[4], a[5], a[6], 0))
+random, nodes, terms = np.random.default_rng(0), np.int32([5, 0, 7, 5]), np.float32([0.5, 3])
+for width in (3, 56, 152, 700):
+    codes = random.choice(np.int8([-127, -3, 64, 127]), (100, width))
+    own = random.random((100, 2), np.float32)
+    query, found = np.pad(codes[7], (0, 64)), np.empty(4, np.float32)
+    records = np.hstack([codes, own.view(np.int8)])
+    estimate(query, int(query.sum()), terms, records, width + 8, nodes, found)
+    products = codes[nodes].astype(int) @ codes[7]
+    np.testing.assert_allclose(found, 0.5 * products * own[nodes, 0] + 3 + own[nodes, 1], 1e-5)
+"""
+
+
+@pytest.mark.parametrize("features", [None, "", "+avx,+avx2,+fma"])
+def test_estimates_on_each_instruction_set(features):
+    if features and isa.chosen() is not isa.vnni:
+        pytest.skip("this CPU has AVX2 at best, which the first case covers")
+    cpu = {} if features is None else {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    program = f"import sys; sys.path[:] = {sys.path!r}{ESTIMATES}"
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | cpu)

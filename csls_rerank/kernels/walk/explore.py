@@ -20,7 +20,6 @@ from .beam import (
     score_of,
 )  # fmt: skip
 from .layout import (
-    NODE,
     ENDING,
     ESTIMATED,
     EXPLORED,
@@ -30,6 +29,7 @@ from .layout import (
     LAST_LINK,
     LEVEL,
     LOST,
+    NODE,
     SEEN,
     SIZE,
     STATUS,
