@@ -22,7 +22,8 @@ class Directory:
         # The headers lie in two more vectors, whose own first words say where they start and end.
         tables = (getattr(table, "this", table) for table in (lists.ids, lists.codes))
         self._tables = [memory(table, 2, np.int64) for table in tables]
-        self._readable = self._tables[1][0] == int(lists.codes.at(0).this)
+        sizes = [(end - start) / lists.nlist for start, end in map(np.ndarray.tolist, self._tables)]
+        self._readable = all(size in range(24, 129, 8) for size in sizes)
         self._known: tuple[bytes, list[np.ndarray], list[np.ndarray], np.ndarray] | None = None
 
     def _ask(self, number: int) -> tuple[int, int, int]:
