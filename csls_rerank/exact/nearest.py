@@ -83,7 +83,7 @@ class Columns:
         """The cheapest way to read the columns that count."""
         vectors, codes, (size, d) = self.vectors, self.codes, self.vectors.shape
         count = size if among is None else len(among)
-        screen = first_screen(codes, count, k)
+        screen = first_screen(codes, size, count, rows, k)
         whole = Pass(vectors, codes, _NO_COLUMNS, size, penalties, eligible, screen)
         if among is None:
             return whole.screened_by(screen)
@@ -91,11 +91,14 @@ class Columns:
         if codes is None or not screen.width:
             return listed
         # In cycles, roughly. A listed column's codes share their cache lines with 15 others.
-        coded = screen.width / 16 + rows * (screen.width / 128 + 0.4)
+        copy_screen = first_screen(codes, count, count, rows, k)
+        masked, copied = (
+            x.width / 16 + rows * (x.width / 128 + 0.4) for x in (screen, copy_screen)
+        )
         in_floats = count * (d / 3 + rows * d / 20)
-        in_a_copy = count * (d / 2 + coded) + min(size, 16 * count) * d / 16
-        if len(eligible) and size * coded < min(in_floats, in_a_copy):
+        in_a_copy = count * (d / 2 + copied) + min(size, 16 * count) * d / 16
+        if len(eligible) and size * masked < min(in_floats, in_a_copy):
             return whole
         if in_floats < in_a_copy:
             return listed
-        return listed._replace(codes=codes.taken(among, self.threads), screen=screen)
+        return listed._replace(codes=codes.taken(among, self.threads), screen=copy_screen)

@@ -59,14 +59,21 @@ def list_room(k: int, screen: Screen = FLOAT_SCREEN) -> int:
     return (3 if screen.caution == _SURE else 64) * max(k, 10) + PANEL
 
 
-def first_screen(codes: CodeStore | None, count: int, k: int) -> Screen:
-    """The cheapest for `k` results among `count` columns."""
+def whole_screen(codes: CodeStore | None, count: int, k: int) -> Screen:
+    """For `k` results among `count` columns."""
     if codes is None or 4 * k >= count:
         return FLOAT_SCREEN
-    if codes.mirror and _LEAD_COLUMNS * k <= count:
-        # The directions left out seldom line up enough to take away more of the slack than this.
-        return Screen(codes.lead, np.float32(0.8 / codes.mirror.others**0.5), 0, 128)
     return Screen(codes.d, _SURE, 8 * k + 1024, 32)
+
+
+def first_screen(codes: CodeStore | None, size: int, count: int, rows: int, k: int) -> Screen:
+    """The cheapest, where `count` of the `size` columns to be read are eligible."""
+    saved = size * (1 + 8 / rows)  # few rows wait for memory, so each byte counts for more
+    if not codes or not codes.mirror or _LEAD_COLUMNS * k > min(saved, 16 * count):
+        return whole_screen(codes, count, k)
+    # The directions left out seldom line up enough to take away more of the slack than this.
+    caution = np.float32(0.8 / codes.mirror.others**0.5)
+    return Screen(codes.lead, caution, size // (32 * rows), 128)
 
 
 class Pass(NamedTuple):
@@ -113,7 +120,7 @@ class Pass(NamedTuple):
         failed = np.flatnonzero(_failed(found))
         screen, again = FLOAT_SCREEN, new_found(len(failed), *sizes)
         if self.codes and self.screen.width < self.codes.d:
-            screen = first_screen(self.codes._replace(mirror=None), self.size, sum(sizes))
+            screen = whole_screen(self.codes, self.size, sum(sizes))
         self.screened_by(screen).fill(again, rows[failed], threads)
         for whole, part in zip(found, again, strict=True):
             whole[failed] = part

@@ -57,7 +57,7 @@ class Flat(Strategy):
             result = self._search_one(queries, request)
             if result is not None:
                 return result, False
-        if self._columns.codes is None and len(queries) >= 2 * WORTH_CODING:
+        if self._columns.codes is None and len(queries) >= WORTH_CODING:
             return scan(self, queries, request), False  # which codes one block at a time
         scoring, k = request.scoring, min(request.k, request.count)
         lists = self._columns.nearest(
