@@ -14,7 +14,7 @@ from ..support.threads import serial_blas
 _SAMPLE_VALUES = 1 << 22
 _MOST_DIRECTIONS = 400
 _PROBES = 192  # rows that tell a flat spectrum
-_LEFT_OUT = 0.075  # of the energy: more lets too many pairs through the screen
+_LEFT_OUT = 0.065  # of the energy: more lets too many pairs through the screen
 
 
 class Spectrum(NamedTuple):

@@ -22,9 +22,7 @@ FLOAT_SCREEN = Screen(0, _SURE, 1 << 62, 1)
 NO_PANELS = Panels(np.empty((0, 0), np.int32), np.empty((0, 0, 0), np.float32), NO_MATRIX)
 _CHUNK_ROWS = 384
 _LIST_ENTRIES = 1 << 18  # rows times room in one chunk, which bounds its scratch space
-_LEAD_COLUMNS = (
-    1000  # for each result; with fewer, the extra float32 cosines cost more than is saved
-)
+_LEAD_COLUMNS = 1000  # for each result: with fewer, the leading directions save too little
 
 
 class Ranked(NamedTuple):
