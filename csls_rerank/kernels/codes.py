@@ -39,7 +39,7 @@ from .vectors import inverse_length
 SCALE, SHIFT, SLACK, LEAD_SLACK = 0, 1, 2, 3  # the last is for the leading dimensions alone
 ROUNDING = 1e-5  # in SLACK ** 2: covers float32 rounding in the bounds and in the exact cosines
 _RATIO = 0.01  # r
-ROW_SIDE, COLUMN_SIDE = 0, 1
+_ROW_SIDE, _COLUMN_SIDE = 0, 1
 _OFFSET, _SPAN = isa.chosen().OFFSET, isa.chosen().SPAN
 # A tile with spans has two 16-bit sums for each, which take its dimensions in alternate pairs.
 # If both sides' codes there have a length of at most 181, the sum is at most 181 ** 2 < 2 ** 15.
@@ -141,7 +141,10 @@ def encode_rows(
 ) -> None:  # fmt: skip
     """Codes the first `width` dimensions. `centred` is scratch space for one vector."""
     for row in range(len(vectors)):
-        shift, top = _centre(vectors[row], centres, np.int64(ROW_SIDE), centred), np.int64(_ROW_TOP)
+        shift, top = (
+            _centre(vectors[row], centres, np.int64(_ROW_SIDE), centred),
+            np.int64(_ROW_TOP),
+        )
         if _SPAN:
             top = min(top, np.int64(_top_within_spans(centred[:width])))
         scale, total = round_row(centred[:width], top, codes[row])
@@ -157,7 +160,7 @@ def encode_columns(
     """Writes the panels from column `first`. `centred` and `code`, all zeros, are scratch space."""
     d, words = vectors.shape[1], code[0].view(np.int32)
     for row in range(len(vectors)):
-        shift = _centre(vectors[row], panels.centres, np.int64(COLUMN_SIDE), centred)
+        shift = _centre(vectors[row], panels.centres, np.int64(_COLUMN_SIDE), centred)
         top = np.int64(127)
         if _SPAN:
             top = min(top, np.int64(_top_within_spans(centred)))

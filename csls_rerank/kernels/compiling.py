@@ -125,6 +125,11 @@ def step(function: Function) -> Function:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def large_step(function: Function) -> Function:
+    """A part that each kernel calls once. It is pasted in, which spares compiling it twice."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 def rare_step(function: Function) -> Function:
     """A part of a kernel that is too large, or runs too seldom, to be worth inlining."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -12,7 +12,17 @@ from numba.extending import intrinsic
 from ..support.arrays import aligned_zeros
 from . import isa
 from .codes import ROUNDING, SCALE, SHIFT, SLACK, code_bytes
-from .compiling import Codes, CubeOut, FloatsOut, IntMatrixOut, IntsOut, MatrixOut, rare_step, step
+from .compiling import (
+    Codes,
+    CubeOut,
+    FloatsOut,
+    IntMatrixOut,
+    IntsOut,
+    MatrixOut,
+    large_step,
+    rare_step,
+    step,
+)
 from .emitter import F32, FLOATS, I64, LANES, Emitter, lowered
 from .simd import dot_and_square, dot_tile, lane_mask, lowest_bit, prefetch
 from .tiles import PANEL, TILE_ROWS, code_row, code_tile
@@ -136,7 +146,7 @@ def _sift(
     return lowered(types.int64, kinds, _emit_sift)
 
 
-@step
+@large_step
 def meet(
     bench: Bench, pending: Pending, found: Found, units: np.ndarray, penalties: np.ndarray,
     members: np.ndarray, open_lanes: int, words: np.ndarray, width: int, caution: np.float32,
@@ -148,7 +158,7 @@ def meet(
     vectors, which must fill the first lanes. A lower bound is `caution` times the slack below
     the estimate, so anything less than 1 is a guess.
     """
-    terms, places, thinned, ahead = bench.terms, bench.places, False, 0
+    terms, places, thinned, ahead = bench.terms, bench.places, False, np.int64(0)
     row_terms = bench.row_terms[FROM_CODES if width else FROM_FLOATS]
     sizes = found.plain_values.shape[1], found.penalised_values.shape[1]
     for first in range(0, len(members), GROUP):

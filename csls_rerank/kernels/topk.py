@@ -13,14 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from ..support.arrays import aligned_zeros
-from .compiling import CubeOut, IntCubeOut, IntMatrixOut, MatrixOut, rare_step, step, vector_step
+from .compiling import (
+    CubeOut,
+    IntCubeOut,
+    IntMatrixOut,
+    MatrixOut,
+    large_step,
+    rare_step,
+    step,
+    vector_step,
+)
 from .heap import clear, keep, sort_best_first
 from .simd import dot_and_square, insert_sorted, larger, prefetch
 from .tiles import PANEL
 from .vectors import inverse_length
 
 PLAIN, PENALISED = 0, 1
-FAILED = -2  # in a failed row's first column of each list
+FAILED = -2  # as a failed row's count of cosines, and in the end as its first columns
 _SORTED_LIMIT = 32  # for a larger k, the bar rises only when the pending list is full
 _UPPER, _LOWER = 0, 1
 COLUMN, ADDRESS = 0, 1
@@ -197,7 +206,7 @@ def thin(
     pending.bars[row, kind] = max(bar, values[0])
 
 
-@step
+@large_step
 def finish_lists(pending: Pending, found: Found, units: np.ndarray, penalties: np.ndarray) -> int:
     """Returns how many rows have failed."""
     failures, zero, unlimited = 0, np.int64(0), np.int64(1 << 62)
@@ -209,8 +218,9 @@ def finish_lists(pending: Pending, found: Found, units: np.ndarray, penalties: n
                 thin(pending, found, row, kind, units, penalties, zero, unlimited)
                 failed |= values[0] < pending.bars[row, kind]
                 sort_best_first(values, columns, len(values))
-        for kind in range(2 * failed):
-            for i in range(min(len(_best(found, row, kind)[1]), 1)):
-                _best(found, row, kind)[1][i] = FAILED
+        if failed and found.plain_columns.shape[1]:
+            found.plain_columns[row, 0] = FAILED
+        if failed and found.penalised_columns.shape[1]:
+            found.penalised_columns[row, 0] = FAILED
         failures += failed
     return failures
