@@ -129,8 +129,8 @@ class Pass(NamedTuple):
 
         def scan(found: Found, rows: np.ndarray, start: int, stop: int) -> None:
             scratch = self.scratch(len(rows), k)
-            arguments = self.arguments(scratch, start, stop)
-            failures.append(scan_columns(rows, self.turned(rows), *arguments, found))
+            arguments = *self.arguments(scratch, start, stop), found
+            failures.append(scan_columns(rows, self.turned(rows), *arguments))
             give_back(scratch)
 
         largest = max(min(_CHUNK_ROWS, _LIST_ENTRIES // list_room(k, self.screen)), TILE_ROWS)

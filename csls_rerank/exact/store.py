@@ -78,8 +78,8 @@ class CodeStore(NamedTuple):
         """A new store of the listed columns."""
         words, terms, centres = self.panels
         count = _panels_for(len(columns))
-        copies = (aligned_zeros((count, *old.shape[1:]), old.dtype) for old in (words, terms))
-        panels = Panels(*copies, centres)
+        words, terms = (aligned_zeros((count, *old.shape[1:]), old.dtype) for old in (words, terms))
+        panels = Panels(words, terms, centres)
         run_chunks(
             lambda start, stop: copy_columns(self.panels, columns[start:stop], start, panels),
             len(columns), 64 * PANEL, threads,

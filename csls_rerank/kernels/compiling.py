@@ -40,7 +40,7 @@ Int32MatrixOut = Annotated[np.ndarray, types.int32[:, ::1]]
 DoublesOut = Annotated[np.ndarray, types.float64[::1]]
 Codes = Annotated[np.ndarray, types.int8[:, ::1]]
 
-_SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
+_SCALARS = {int: types.int64, float: types.float32, np.float32: types.float32, bool: types.boolean}
 # Without reference counting, passing an array to a helper costs no atomic operation.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Lets sums and maxima vectorise. Infinities stay meaningful; NaN is ruled out at the edge.

@@ -15,7 +15,7 @@ class Screen(NamedTuple):
     """How a scan bounds the cosines, and when it gives up on a row whose bounds are too loose."""
 
     width: int  # dimensions of the codes to multiply, or 0 for the float32 vectors
-    caution: float  # as np.float32
+    caution: np.float32
     allowance: int  # of float32 cosines for a row, and one more for every
     columns_per_cosine: int
 

@@ -66,7 +66,7 @@ def test_exact_on_real_embeddings(path, real, k):
 def test_a_score_does_not_depend_on_the_batch_or_the_threads(path, k):
     stored, queries = clustered(40_000, 1, 128), clustered(130, 2, 128)
     stored[20_000:20_500] = stored[:500]
-    index = CSLSIndex.build(stored, queries, threads=3)
+    index = CSLSIndex.build(stored, queries, method=CSLS(), threads=3)
     whole = index.search(queries, k)
     oracle.assert_exact(whole, oracle.csls(queries, stored, queries))
     for size in (1, 7, 50):
@@ -95,7 +95,7 @@ def test_self_leaves_out_each_vector_but_not_its_twins(path, real):
     stored = np.vstack([real["en"][:500], real["en"][:20]])
     expected = oracle.csls_penalties(stored, "self")
     np.testing.assert_allclose(compute_penalties(stored, "self"), expected, atol=1e-5)
-    result = CSLSIndex.build(stored, "self").search(real["ar"][:9])
+    result = CSLSIndex.build(stored, "self", method=CSLS()).search(real["ar"][:9])
     oracle.assert_exact(result, oracle.scores(real["ar"][:9], stored, expected))
 
 
