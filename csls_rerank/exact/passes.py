@@ -129,7 +129,7 @@ class Pass(NamedTuple):
 
         def scan(found: Found, rows: np.ndarray, start: int, stop: int) -> None:
             scratch = self.scratch(len(rows), k)
-            arguments = *self.arguments(scratch, start, stop), found
+            arguments: Any = *self.arguments(scratch, start, stop), found
             failures.append(scan_columns(rows, self.turned(rows), *arguments))
             give_back(scratch)
 
