@@ -16,7 +16,7 @@ from .stored import Stored
 from .whitening import self_whitening
 
 _LENGTH_WEIGHT = 0.55  # of what would normalise the whitened vector for its best query
-_SELF_STRENGTH, _SELF_WEIGHT, _SELF_K = 0.25, 0.1, 3
+_SELF_STRENGTH, _SELF_WEIGHT, _SELF_K = 0.12, 0.1, 3
 _KEPT, _HALF_TRUSTED = 32768, 300  # stored vectors that stand in for a log
 
 

@@ -18,7 +18,7 @@ from .whitening import Leading, query_whitening
 
 _SAMPLE = 4096
 _HALF_EVEN = 250  # queries: in a shorter log, skew is hard to see
-_HALF_TRUSTED = 50  # queries
+_HALF_TRUSTED = 70  # queries
 _HUB_WEIGHTS = (0.35, 0.9)  # under skewed demand, and under even demand
 _SHARES_COUNTED = (3, 2)  # the same: a vector's own share is only part of its hubness
 _MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
