@@ -151,9 +151,10 @@ class CSLSCollection(Store):
         return (params or models.SearchParams()).model_copy(update=exact)
 
     def _with_field(self, wanted: Any) -> Any:
-        if wanted is True or isinstance(wanted, models.PayloadSelectorExclude):
-            return wanted
-        return [*getattr(wanted, "include", wanted or []), self._field]
+        if isinstance(wanted, models.PayloadSelectorExclude):
+            others = [name for name in wanted.exclude if name != self._field]
+            return models.PayloadSelectorExclude(exclude=others)
+        return wanted is True or [*getattr(wanted, "include", wanted or []), self._field]
 
     def _with_vector(self, wanted: Any) -> Any:
         return wanted is True or [*(wanted or []), self._using or ""]

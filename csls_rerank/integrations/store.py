@@ -130,8 +130,6 @@ class Store(ABC):
         self, reference: Any, method: Method | None, clicks: Any, progress: bool | None
     ) -> Correction:
         options: dict[str, Any] = {} if method is None else {"method": method}
-        if isinstance(clicks, tuple | list) and len(clicks) == 2:
-            clicks = clicks[0], _numbers(clicks[1])
         d, numbers = self._d, [np.empty(0, np.int64)]
         with tempfile.TemporaryFile() as spool:  # so that the vectors need not fit in memory
             for page in self._read("reading", "", None, progress):
@@ -140,6 +138,12 @@ class Store(ABC):
                 numbers.append(_numbers(row.id for row in page))
             spool.flush()
             ids = np.concatenate(numbers)
+            if isinstance(clicks, tuple | list) and len(clicks) == 2:
+                clicks = clicks[0], _numbers(clicks[1])
+                if len(clicks[1]) and not np.isin(clicks[1], ids).any():
+                    raise ValueError(
+                        f"no id of clicks is in {self._name}; write them as a search returns them"
+                    )
             vectors: Any = np.empty((0, d)) if d else []
             if d and len(ids):
                 vectors = np.memmap(spool, np.float32, "r", shape=(len(ids), d))

@@ -154,6 +154,7 @@ def test_filters(app):
     table, ids = filled(app.open()), np.arange(120)
     for shelves, where, params in (
         ([1, 2], {"shelf": [1, 2]}, None),
+        ([1, 2], {"shelf": np.array([1, 2])}, None),
         ([9], {"shelf": None}, None),
         ([], {"shelf": []}, None),
         ([1, 2], sql.SQL("shelf = %s OR items.shelf = %s -- a remark"), (1, 2)),

@@ -7,6 +7,7 @@ from stores import assert_best, qdrant_app
 from csls_rerank import CSLS
 
 models = pytest.importorskip("qdrant_client.models")
+pytestmark = pytest.mark.filterwarnings("error:.*a typical one stands in")
 STORED, LOG, QUERY = clustered(60, 1), clustered(80, 2, shift=1), clustered(1, 3)[0]
 COSINES = oracle.cosines([QUERY], STORED)[0]
 EXPECTED = 2 * COSINES - oracle.csls_penalties(STORED, LOG)
@@ -43,7 +44,7 @@ def test_a_fill_adds_one_field_and_changes_nothing_else(app, collection):
         (False, None),
         (["more"], {"more"}),
         (models.PayloadSelectorInclude(include=["shelf"]), {"shelf"}),
-        (models.PayloadSelectorExclude(exclude=["shelf"]), {"more"}),
+        (models.PayloadSelectorExclude(exclude=["shelf", "csls"]), {"more"}),
     ],
 )
 def test_hits_hold_what_was_asked_for(collection, wanted, fields):

@@ -73,6 +73,19 @@ def test_clicks_name_the_stores_own_ids(app):
     assert after[UUIDS[7]] > before[UUIDS[7]] + 0.01
 
 
+def test_a_correction_fitted_without_ids_favours_the_same_vectors(app):
+    ids = list(range(len(STORED)))[::-1]
+    app.create(STORED, ids)
+    popular = STORED[7] + 0.02 * np.random.default_rng(0).standard_normal((60, 32))
+    log = np.vstack([LOG, popular])
+    correction, with_ids = (Correction.fit(STORED, log, given) for given in (None, ids))
+    (store := app.open()).fill(correction)
+    similarities = oracle.cosines(correction.queries(QUERY), STORED)[0]
+    expected = 2 * similarities - with_ids.penalties(STORED, ids)
+    assert np.ptp(with_ids.penalties(STORED, ids) - with_ids.penalties(STORED, ids[::-1])) > 0.01
+    assert_best(store.search(QUERY, 150), expected, ids, k=150, tolerance=1e-4)
+
+
 def test_it_keeps_the_indexs_gain_on_the_demo(app, real):
     stored, queries = real["en"], real["bn"]
     app.create(stored)  # in PostgreSQL, under an HNSW index
@@ -209,6 +222,7 @@ def test_refused_calls_change_nothing(app):
         "has 8 dimensions": lambda: app.open(correction=Correction.fit(STORED[:, :8], LOG[:, :8])),
         "must be a Correction": lambda: app.open(correction="items.correction"),
         "pass the reference too": lambda: store.fill(method=CSLS()),
+        "no id of clicks": lambda: store.fill(LOG, clicks=(None, [7.0])),
         "leave out ids": lambda: store.fill(LOG, ids=[1]),
         "list of ids": lambda: store.fill(ids="12"),
         "one query": lambda: store.search(QUERIES),

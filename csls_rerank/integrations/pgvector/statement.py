@@ -136,7 +136,8 @@ def as_filter(where: Any, params: Any) -> tuple[str, Sequence[Any] | Mapping[str
     terms: list[sql.Composable] = [sql.SQL(_NO_FILTER)]
     values = []
     for column, value in (where or {}).items():
-        several = isinstance(value, list | tuple | set | frozenset)
+        value = value.tolist() if hasattr(value, "tolist") else value  # an array or a column
+        several = isinstance(value, list | tuple | set | frozenset | range)
         test = "IS NULL" if value is None else "= ANY(%s)" if several else "= %s"
         terms.append(name(column) + sql.SQL(" " + test))
         if value is not None:
