@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -35,7 +36,7 @@ class Service:
     def __init__(self, folder, listener):
         self.file, self.log = folder / "items.csls", folder / "log"
         self.port = listener.getsockname()[1]
-        self.index = build(0)
+        self.index, self.reloads = build(0), 0
         self.index.save(self.file)
         paths = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
         # It inherits a socket that listens already, so no request can come too early.
@@ -74,13 +75,17 @@ class Service:
             time.sleep(0.02)
 
     def workers(self):
-        seen = set()
-        self.wait(lambda: seen.add(self.ask("/health")[1]["worker"]) or len(seen) == 2)
-        return seen
+        def booted():
+            return re.findall(r"Booting worker with pid: (\d+)", self.log.read_text())
+
+        self.search()  # the log exists by now
+        self.wait(lambda: len(booted()) == 2 * (1 + self.reloads))
+        return [int(pid) for pid in booted()[-2:]]
 
     def reload(self):
         """Returns every answer given meanwhile, once the old workers are gone."""
         old, done = self.workers(), threading.Event()
+        self.reloads += 1
 
         def client():
             answers = [self.search()]
