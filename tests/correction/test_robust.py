@@ -171,6 +171,13 @@ def test_an_empty_index_learns_as_it_fills(sides):
     )
 
 
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_a_fit_to_few_vectors_saves(sides, count):
+    correction, file = Correction.fit(sides[0][:count], sides[1]), io.BytesIO()
+    correction.save(file)
+    assert Correction.load(io.BytesIO(file.getvalue())).fingerprint == correction.fingerprint
+
+
 def test_a_wide_map_stays_small(random):
     correction = Correction.fit(random.normal(size=(100, 4100)), random.normal(size=(100, 4100)))
     assert correction.sections()[1]["map.up"].shape[0] <= 64

@@ -1,11 +1,12 @@
 """Telling popular vectors from hubs: the fair share, and a bonus for demand and for clicks.
 
-A bonus is in units of the margin between rivals, and only few vectors have one.
+A bonus is in margins (see `stored.margin_of`), and only few vectors have one.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -36,10 +37,24 @@ def times_asked(reference: Reference) -> np.ndarray:
     return np.minimum(reference.counts / reference.counts.min(), _MOST_REPEATS)
 
 
-def most_if_even(queries: float, stored: int) -> float:
-    """More queries than any one vector is likely to draw under even demand."""
-    even = queries / stored
-    return even + 3 * math.sqrt(even) + 2
+def popularity(
+    answers: np.ndarray,
+    times: np.ndarray,
+    stored: int,
+    by_cosine: Callable[[np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, float]:
+    """Each row's queries over the most that even demand would give it, and the part of the log
+    beyond that most. `by_cosine` gives cosine's answers for some rows of the log.
+
+    A query counts only if both give the same answer: whitening takes a hub's queries away.
+    """
+    even = float(times.sum()) / stored
+    most = even + 3 * math.sqrt(even) + 2
+    busy = np.flatnonzero(np.bincount(answers, times)[answers] > most)
+    if len(busy):
+        busy = busy[by_cosine(busy) == answers[busy]]
+    asked = np.bincount(answers[busy], times[busy], stored)
+    return asked / most, float(np.maximum(asked - most, 0).sum() / times.sum())
 
 
 def log_bonus(excesses: np.ndarray) -> np.ndarray:

@@ -10,9 +10,11 @@ from ...exact.basis import Projection
 from ...kernels.mapping import map_rows
 from ...kernels.tiles import PANEL, TILE_ROWS
 from ...support.arrays import NO_FLOATS, sample_rows
+from ...support.threads import run_chunks
 from ..model import checked_array
 
 _ROWS_AT_ONCE = 4 * TILE_ROWS
+_CHUNK = 64 * TILE_ROWS
 _SPARE_GUESSES = 8
 
 
@@ -47,10 +49,15 @@ class LowRankMap:
         map_rows(units, self.shift, *self._panels, inner, change, out, lengths)
         return out
 
-    def lengths(self, units: np.ndarray) -> np.ndarray:
+    def lengths(self, units: np.ndarray, threads: int = 1) -> np.ndarray:
         lengths = np.empty(len(units), np.float32)
-        self(units, lengths)
+        run_chunks(lambda a, b: self(units[a:b], lengths[a:b]), len(units), _CHUNK, threads)
         return lengths
+
+    def in_threads(self, units: np.ndarray, threads: int) -> np.ndarray:
+        out = np.empty(units.shape, np.float32)
+        run_chunks(lambda a, b: np.copyto(out[a:b], self(units[a:b])), len(units), _CHUNK, threads)
+        return out
 
     def then(self, down: np.ndarray, up: np.ndarray) -> LowRankMap:
         """This map, followed by x + x @ down @ up."""

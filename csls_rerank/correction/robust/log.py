@@ -17,19 +17,21 @@ from .stored import Stored
 from .whitening import Leading, query_whitening
 
 _SAMPLE = 4096
+_HALF_TRUSTED = 70  # queries, at which everything is learnt by half
 _HALF_EVEN = 250  # queries: in a shorter log, skew is hard to see
-_HALF_TRUSTED = 70  # queries
-_HUB_WEIGHTS = (0.35, 0.9)  # under skewed demand, and under even demand
-_SHARES_COUNTED = (3, 2)  # the same: a vector's own share is only part of its hubness
-_MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
-_SPARE_SHARES = 8  # that a vector may keep under even demand, where a crowd shows a hub
+
+# How much is at stake shows in the part of cosine's answers that a light whitening changes.
+_SURE, _USUAL, _WEAK = 0.1, 0.18, (0.25, 0.45)
+_STRENGTHS = (0.5, 4.0)
+_HUBS_PART = 0.7  # of a weak encoder's skew
+
 # The part of the log beyond even demand from which it counts as skewed, and how much more
 # chance and left-over hubs put there when each vector has about one query.
 _SKEWED, _SKEW_OF_FEW = 0.06, 0.15
-# How much is at stake shows in the part of cosine's answers that a light whitening changes.
-_SURE, _USUAL, _WEAK = 0.1, 0.18, (0.25, 0.45)
-_HUBS_PART = 0.7
-_STRENGTHS = (0.5, 4.0)
+_MOST_SHARE = 8  # so that a long log shows no more of its skew than a short one
+_SPARE_SHARES = 8  # that a vector keeps too under even demand
+_HUB_WEIGHTS = (0.35, 0.9)  # under skewed demand, and under even demand
+_SHARES_COUNTED = (3, 2)  # the same: a vector's own queries are only part of its hubness
 
 
 class Whitened(NamedTuple):
@@ -50,22 +52,18 @@ def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength
     shortlist = Shortlist.of(stored, near(log), side)
     answers = shortlist.rows[:, 0]
 
-    # Hubs owe their queries to cosine; popular vectors keep them under whitening too.
-    usual = demand.most_if_even(float(times.sum()), stored.count)
-    busy = np.flatnonzero(np.bincount(answers, times)[answers] > usual)
-    if len(busy):
-        raw = by_cosine[busy] if sample is log else stored.answers(log[busy])
-        busy = busy[raw == answers[busy]]
-    asked = np.bincount(answers[busy], times[busy], stored.count)
+    def cosine_answers(rows: np.ndarray) -> np.ndarray:
+        return by_cosine[rows] if sample is log else stored.answers(log[rows])
 
-    # A weak encoder's skew is mostly put down to its hubs.
+    excess, beyond = demand.popularity(answers, times, stored.count, cosine_answers)
     weak = float(np.interp(changed, _WEAK, (0, 1)))
     believed = trust * (1 - _HUBS_PART * weak)
-    bonus = demand.with_clicks(believed * demand.log_bonus(asked / usual), clicked)
-    skew = np.maximum(asked - usual, 0).sum() / times.sum() / max(1 - changed, 0.1)
+    bonus = demand.with_clicks(believed * demand.log_bonus(excess), clicked)
+
+    # Under even demand a crowd shows a hub, so the log is thinned less and penalises more.
     share = min(demand.fair_share(len(log), stored.count), _MOST_SHARE)
-    even = max(1 - skew / (_SKEWED + _SKEW_OF_FEW / share**2), weak)
-    even /= 1 + (_HALF_EVEN / len(log)) ** 2
+    skew = beyond / max(1 - changed, 0.1) / (_SKEWED + _SKEW_OF_FEW / share**2)
+    even = max(1 - skew, weak) / (1 + (_HALF_EVEN / len(log)) ** 2)
     balance = shortlist.balance(even)
     kept = demand.thin(shortlist.answers(balance), int(share * (1 + _SPARE_SHARES * even**2)))
     k = 1 + int(share * np.interp(even, (0, 1), _SHARES_COUNTED))

@@ -128,7 +128,7 @@ def _terms(
 ) -> np.ndarray:
     units, reference, skipped = block.units, block.reference, int(twin is not None)
     terms = np.zeros((3, len(units)), np.float32)
-    terms[1], terms[2] = side.lengths(units), -1
+    terms[1], terms[2] = side.lengths(units, block.threads), -1
     if len(reference) <= skipped:
         return terms
     radius_k, hub_k = (min(k + skipped, len(reference)) for k in ks)

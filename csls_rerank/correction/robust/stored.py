@@ -76,7 +76,7 @@ def _products(block: Block, rows: np.ndarray, directions: np.ndarray) -> np.ndar
 
 def _best(block: Block, k: int, through: LowRankMap | None, penalties: np.ndarray) -> Ranked:
     queries, k = block.reference.vectors, min(k, len(block.units))
-    units = block.units if through is None else through(block.units)
+    units = block.units if through is None else through.in_threads(block.units, block.threads)
     worth_coding = min(len(queries), len(units)) >= WORTH_CODING
     columns = Columns(units, centre_of(queries) if worth_coding else None, block.threads)
     if len(penalties):
