@@ -108,7 +108,7 @@ class CopiedWalk(Walk):
 
     def outgrown(self) -> bool:
         """A new copy costs in proportion to the nodes, and a query to the unlinked ones."""
-        return self._unlinked > 8 * (self._nodes - self._unlinked) ** 0.5 or super().outgrown()
+        return self._unlinked > 5 * (self._nodes - self._unlinked) ** 0.5 or super().outgrown()
 
     def attach(self) -> None:
         ours = self._vectors[: len(self._deleted) + self.catalog.table.size]

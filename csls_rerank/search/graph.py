@@ -107,12 +107,14 @@ class Walk(Strategy):
         beam = request.depth * self._nodes / request.count
         seen = min((beam + 12) * self._degree * 0.7, self._nodes) + self._unlinked
         each = 10 + (graph.records.shape[1] / 20 if len(graph.records) else d / 5)
-        return seen * each + beam**2 / 5 + 1.5 * request.k * (30 + d / 4)
+        return seen * each + beam**2 / 12 + 1.5 * request.k * (30 + d / 4)
 
     def scan_cost(self, request: Request) -> float:
         """A scan costs one query some thirty times what it costs each of many. This lies between,
-        since the batch must not change a result."""
-        return 25_000 + request.count * (0.8 + self.catalog.d / 80)
+        since the batch must not change a result; nearer the first under a filter, which is seldom
+        the same for many queries."""
+        each = (0.8 + self.catalog.d / 80) * (1 if request.allowed is None else 4)
+        return 15_000 + 1000 * request.k + request.count * each
 
     def _plan(self, request: Request) -> _Plan:
         """With room for the ineligible nodes in the beam, and for a trail well above the usual."""
