@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ _NO_NODES, NO_SHORTS = np.empty(0, np.int32), np.empty((0, 0), np.int16)
 _SAMPLED = 512  # nodes whose links stand for all
 _CHUNK_NANOSECONDS = 7e5
 _TRAIL_PLACES = 1 << 20  # in all lanes
+log = logging.getLogger(__name__)
 
 
 class _Room(NamedTuple):
@@ -165,6 +167,7 @@ class Walk(Strategy):
         )  # fmt: skip
         failed = walk(self._graph, *how, queries, scores, ids)
         if failed and len(rows := np.flatnonzero(ids[:, 0] == TOO_COARSE)):
+            log.debug("walking again for %d queries that the int8 records cannot rank", len(rows))
             again = empty_result(len(rows), request.k)
             failed += walk(self._without_records, *how, queries[rows], *again) - len(rows)
             scores[rows], ids[rows] = again
