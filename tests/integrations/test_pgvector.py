@@ -59,6 +59,17 @@ def test_every_kind_of_index_serves_the_inner_query(app):
         app.connection.execute("DROP INDEX near")
 
 
+def test_the_planner_chooses_the_index_for_vectors_stored_out_of_line(app):
+    stored = clustered(2000, 1, d=520)
+    app.create(stored, method=None)
+    app.connection.execute(
+        """CREATE INDEX near ON items USING hnsw (embedding vector_cosine_ops)
+        WITH (m = 8, ef_construction = 16); ANALYZE items"""
+    )
+    (table := app.open()).fill(stored[:20], method=CSLS())
+    assert "Index Scan using near" in table.explain(stored[0])
+
+
 def test_row_security_holds_and_does_not_thin_out_the_candidates(app):
     app.create(clustered(1300, 1))
     correction = filled(app.open()).correction

@@ -88,7 +88,7 @@ def test_a_correction_fitted_without_ids_favours_the_same_vectors(app):
 
 def test_it_keeps_the_indexs_gain_on_the_demo(app, real):
     stored, queries = real["en"], real["bn"]
-    app.create(stored)  # in PostgreSQL, under an HNSW index
+    app.create(stored)
     store, index = app.open(), CSLSIndex.build(stored, queries)
     store.fill(index.correction)
     plain, corrected = (s(queries, 1).ids[:, 0] for s in (index.cosine_search, index.search))

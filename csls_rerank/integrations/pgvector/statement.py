@@ -42,6 +42,10 @@ csls_widened AS MATERIALIZED (SELECT {raised} FROM csls_before),
 _WIDENED = "(SELECT true FROM csls_widened)"
 _RESTORED = """(SELECT concat({lowered}) IS NOT NULL FROM csls_before
     WHERE (SELECT count(*) FROM csls_nearest) >= 0)"""
+# The planner overlooks that long vectors are stored out of line, so at our depth it scans tables of
+# some thousand rows, ten times slower than their index. It does count this test's costly second
+# half for every row, though that never runs on one that has a vector.
+_DEARER_SCAN = "pg_column_size({column}) IS NOT NULL OR to_tsvector({key}::text) IS NULL"
 
 
 class Shape(NamedTuple):
@@ -72,9 +76,13 @@ def compose(layout: Layout, shape: Shape) -> sql.Composed:
         score = sql.SQL("1 - {cosine_distance}(stored::{vector}, {raw}::{vector})").format(
             raw=raw, **layout.parts
         )
+    filtered = shape.filter != _NO_FILTER or layout.guarded
+    condition: sql.Composable = sql.SQL(shape.filter)
+    if layout.method and not filtered:  # under a filter, a scan may well be the better plan
+        condition = sql.SQL(_DEARER_SCAN).format(**layout.parts)
     return sql.SQL(_SEARCH).format(
         query=query,
-        filter=sql.SQL(shape.filter),
+        filter=condition,
         selected=sql.Composed(selected),
         returned=sql.Composed([sql.SQL(", {}").format(alias) for alias in aliases]),
         cosine=sql.SQL(_COSINES[layout.operator]),
@@ -83,7 +91,7 @@ def compose(layout: Layout, shape: Shape) -> sql.Composed:
         **{field: getattr(shape, field) for field in ("fit", "gain", "typical", "k", "depth")},
         own=Holds.OWN.value,
         other=Holds.OTHER.value,
-        **_settings(layout, shape.depth, shape.filter != _NO_FILTER or layout.guarded),
+        **_settings(layout, shape.depth, filtered),
         **layout.parts,
     )
 
