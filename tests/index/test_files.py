@@ -39,6 +39,14 @@ def test_version_1_files_open(name):
     oracle.assert_exact(index.search(queries, candidates=60), expected, [*ids, 160])
 
 
+def test_version_1_pickles_open():
+    """They name the class's module of the time, and hold a file as their state."""
+    path = FIXTURES / "v1-flat.csls"
+    state = pickle.dumps(path.read_bytes(), 3)[2:-1]
+    index = pickle.loads(b"\x80\x03ccsls_rerank.index\nCSLSIndex\n)\x81" + state + b"b.")
+    assert len(index) == 59 and index.info() == CSLSIndex.load(path).info()
+
+
 @pytest.mark.parametrize("name", ["ivf", "idmap-ivf", "flat"])
 def test_more_version_1_files_open_and_change(name, tmp_path):
     """As above, on the engines whose columns version 2 changed."""
