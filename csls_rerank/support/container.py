@@ -24,6 +24,7 @@ _PREFIX = struct.Struct("<8sQQQ16s")  # magic, version, directory offset and siz
 _ALIGNMENT = 64
 _READ_BYTES = 1 << 19
 _MAX_DIRECTORY = 1 << 20
+_KINDS = "biuf"
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -50,6 +51,8 @@ class Writer:
         self, name: str, dtype: Any = np.uint8, row_shape: tuple[int, ...] = ()
     ) -> Iterator[Callable[[Any], None]]:
         """Yields a function that appends bytes or rows."""
+        if np.dtype(dtype).kind not in _KINDS:
+            raise TypeError(f"{name} cannot be saved as {np.dtype(dtype)}; convert it to float32")
         self._write(bytes(-self._file.tell() % _ALIGNMENT))
         offset, dtype = self._file.tell(), np.dtype(dtype)
         yield self._write
@@ -63,6 +66,8 @@ class Writer:
 
     def finish(self, settings: dict[str, Any]) -> None:
         directory = json.dumps({"settings": settings, "sections": self._sections}).encode()
+        if len(directory) > _MAX_DIRECTORY:
+            raise ValueError("a file cannot list so many arrays; join them into fewer attachments")
         offset = self._file.tell()
         self._write(directory)
         self._file.seek(0)
@@ -143,7 +148,7 @@ def _parse(file: Any, source: str, mmap: bool) -> tuple[dict[str, Any], dict[str
         directory = json.loads(text)
         for name, entry in directory["sections"].items():
             dtype, shape = np.dtype(entry["dtype"]), entry["shape"]
-            if dtype.kind not in "biuf":
+            if dtype.kind not in _KINDS:
                 raise ValueError("a section does not hold numbers")
             advance(entry["offset"])
             piece = advance(position + math.prod(shape) * dtype.itemsize)

@@ -258,3 +258,16 @@ for _ in range(100):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     assert len(list(tmp_path.glob(".index.*.tmp"))) > 10  # so the kills did land inside saves
+
+
+@pytest.mark.parametrize("fault", ["many", "bfloat16"])
+def test_attachments_that_could_not_be_loaded_leave_the_file_as_it_was(fault, tmp_path):
+    if fault == "many":
+        attachments = {f"{number:0200}": [1] for number in range(6000)}
+    else:
+        attachments = {"prices": np.ones(2, pytest.importorskip("ml_dtypes").bfloat16)}
+    index = PlainIndex.build(STORED, REFERENCE)
+    index.save(tmp_path / "index")
+    with pytest.raises((ValueError, TypeError), match="attachment"):
+        index.save(tmp_path / "index", attachments=attachments)
+    assert_same(CSLSIndex.load(tmp_path / "index"), index)
