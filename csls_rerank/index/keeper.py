@@ -77,11 +77,13 @@ class Keeper:
             log.warning("out of memory while refitting after a change; keeping the earlier fit")
 
     def compact(self) -> None:
-        """Builds a new engine beside the old one, which stays as it is."""
+        """Unless the engine can delete them, builds a new one beside it."""
         state = self.state
         catalog, old = state.catalog, state.catalog.engine
         if old.size() == catalog.table.live:
             return
+        if changes.has_stale_tombstones(catalog):
+            return self._commit(changes.removal(catalog))
         if old.read_only:
             raise ValueError(f"cannot compact the {old.description}: {old.read_only}")
         if old.fidelity is not Fidelity.EXACT and catalog.originals is None:

@@ -271,3 +271,13 @@ def test_attachments_that_could_not_be_loaded_leave_the_file_as_it_was(fault, tm
     with pytest.raises((ValueError, TypeError), match="attachment"):
         index.save(tmp_path / "index", attachments=attachments)
     assert_same(CSLSIndex.load(tmp_path / "index"), index)
+
+
+@pytest.mark.parametrize("spec", ["usearch:view", "IVF8,Flat:MMAP_IFC"])
+def test_compact_drops_tombstones_from_when_the_engine_was_mapped(spec, tmp_path):
+    mapped = PlainIndex(Kind(spec, writable=False).make(STORED, tmp_path), REFERENCE)
+    mapped.remove([3, 4])
+    index = pickle.loads(pickle.dumps(mapped))
+    index.compact()
+    assert (len(index), index.info()["tombstones"]) == (598, 0)
+    assert index.cosine_search(STORED[5]).ids[0, 0] == 5
