@@ -21,7 +21,6 @@ class Catalog(NamedTuple):
     table: Table
     originals: Originals | None
     held: int  # slots that the engine's search can return, tombstones included
-    length_error: float = 0.0  # how far an exact engine's vectors are from unit length
     scale: float | None = None  # their typical length, if the engine holds them unnormalised
     has_removed: bool = False
     given_ids: bool = False  # whether the caller has chosen an id

@@ -26,13 +26,6 @@ class Change(NamedTuple):
     removed: np.ndarray = _NO_SLOTS  # slots of `before`, ascending
     kept: np.ndarray | None = None  # if slots move: the slot in `before` of each slot in `after`
 
-    @property
-    def first_moved(self) -> int:
-        """Slots below it hold the vectors that they held."""
-        if self.kept is None:
-            return self.before.table.size
-        return int(np.count_nonzero(self.kept == np.arange(len(self.kept))))
-
     def read(self, slots: np.ndarray) -> np.ndarray:
         """`after.read` of ascending slots, for use before the steps are taken."""
         if self.kept is not None:
@@ -60,21 +53,17 @@ def addition(catalog: Catalog, rows: np.ndarray, ids: np.ndarray, threads: int) 
         "alive": np.ones(len(ids), bool),
         "findable": filled,
         "marks": marks,
+        "penalties": zeros,
+        "radii": zeros,
     }
-    columns |= {"penalties": zeros, "radii": zeros}
     if originals is not None:
         stored = rows
         originals, columns["rows"] = originals.appended(rows)
-    error = catalog.length_error
-    if "lengths" in catalog.table or catalog.scale or engine.fidelity is Fidelity.APPROXIMATE:
+    if "lengths" in catalog.table or engine.fidelity is Fidelity.APPROXIMATE:
         lengths = columns["lengths"] = row_lengths(stored)
         filled &= lengths > 0
-        if catalog.scale:
-            error = float(np.abs(lengths[filled] - 1).max(initial=error))
     table, enter = catalog.table.appended(columns)
-    after = catalog._replace(
-        table=table, originals=originals, held=catalog.held + len(ids), length_error=error
-    )
+    after = catalog._replace(table=table, originals=originals, held=catalog.held + len(ids))
     return Change(catalog, after, engine.adding(rows, ids, marks, threads), enter, added=stored)
 
 

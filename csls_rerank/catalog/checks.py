@@ -29,7 +29,7 @@ _TWO_READINGS = (
 def with_lengths(catalog: Catalog, filled: np.ndarray, scale: float | None) -> Catalog:
     """Reads the vectors once, to check and record their lengths. `filled` is False for those
     known to be zero, and `scale` is the earlier catalog's."""
-    engine, table, error = catalog.engine, catalog.table, 0.0
+    engine, table = catalog.engine, catalog.table
     exact, columns = engine.fidelity is Fidelity.EXACT, table.columns()
     if not exact and not engine.distance.normalises and table.live:
         _check_typical_length(catalog)
@@ -53,7 +53,7 @@ def with_lengths(catalog: Catalog, filled: np.ndarray, scale: float | None) -> C
             columns["lengths"] = lengths
     if not filled.all():
         columns["findable"] = filled & table["alive"]
-    return catalog._replace(table=Table(columns, table.next_id), length_error=error, scale=scale)
+    return catalog._replace(table=Table(columns, table.next_id), scale=scale)
 
 
 def _stored(catalog: Catalog, slots: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ def save(state: State, file: File, include_index: bool, attachments: Arrays) -> 
         )
 
 
-_CATALOG_SETTINGS = ("length_error", "scale", "has_removed", "given_ids")
+_CATALOG_SETTINGS = ("scale", "has_removed", "given_ids")
 
 
 def _prefixed(prefix: str, arrays: dict[str, Any]) -> Arrays:
