@@ -84,7 +84,7 @@ class ReadWriteLock:
         taken: list[_Seat] = []
         with self._writing:
             try:
-                patience = _PATIENCE
+                patience, began = _PATIENCE, time.monotonic()
                 while True:
                     with self._joining:
                         kept, end = len(taken), time.monotonic() + patience
@@ -97,7 +97,12 @@ class ReadWriteLock:
                             return
                         while len(taken) > kept:
                             taken.pop().give_back()
-                    taken += (seat for seat in slow if seat.take(-1))
+                    for seat in slow:  # those that we hold wait only as long as we have
+                        if not seat.take(time.monotonic() - began):
+                            while taken:
+                                taken.pop().give_back()
+                            seat.take(-1)
+                        taken.append(seat)
                     patience *= 2  # or a stream of new, slow readers would starve the writer
             finally:
                 while taken:

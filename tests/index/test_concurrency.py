@@ -162,6 +162,32 @@ def test_short_searches_flow_while_an_add_waits_for_a_long_one():
     assert len(index) == 3012
 
 
+@pytest.mark.parametrize("ended", [0, 1])
+def test_a_thread_whose_slow_search_has_ended_does_not_wait_for_a_slower_one(ended):
+    index, ends = PlainIndex.build(VECTORS, REFERENCE), [threading.Event(), threading.Event()]
+    seated = threading.Barrier(3)
+
+    def read(end):
+        with index._lock.reading():
+            seated.wait()
+            end.wait()
+        return [len(index) for _ in range(50) if not time.sleep(0.001)]
+
+    with ThreadPoolExecutor(3) as pool:
+        readers = [pool.submit(read, end) for end in ends]
+        seated.wait()
+        adding = pool.submit(index.add, QUERIES)
+        while not any(seat.wanted for seat in list(index._lock._seats)):
+            time.sleep(0.001)
+        time.sleep(0.05)  # until the add has found both slow
+        ends[ended].set()
+        try:
+            assert readers[ended].result(timeout=60) == [3000] * 50
+        finally:
+            ends[1 - ended].set()
+        assert len(adding.result(timeout=60)) == 12
+
+
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_wrappers_of_one_engine_share_its_lock_and_notice_each_other(kind):
     engine = kind.make(VECTORS[:300])
