@@ -111,6 +111,7 @@ class Engine(ABC):
     distance: Distance
     labels = Labels.IDS
     fidelity = Fidelity.EXACT
+    hashes = False  # whether a mark tells one vector from another
     read_only: str | None = None  # the reason
     read_cost = 0.2  # of reading a vector, against one unit of search depth
 

@@ -109,6 +109,8 @@ def _carry_over(
     if any(by_id):
         slots = np.arange(table.size) if before.held == table.size else table.live_slots()
         earlier = np.append(slots, -1)[_pair_up(ids, table["ids"][slots])]
+    elif engine.labels is Labels.POSITIONS and not engine.hashes:  # then nothing can move
+        earlier = np.where(ids < table.size, ids, -1)
     else:
         old, new = table["marks"].astype(np.int64), columns["marks"].astype(np.int64)
         if engine.labels is Labels.MAPPED:
@@ -122,6 +124,19 @@ def _carry_over(
         ids[known] = table["ids"][earlier[known]]
         ids[~known] = table.new_ids(int((~known).sum()))
     return earlier, max(table.next_id, engine.first_unused_id())
+
+
+def renumbered(ids: np.ndarray, before: Catalog, after: Catalog) -> np.ndarray:
+    """What ids from before a stocktaking are now, where they follow the positions; -1 if gone."""
+    engine, size = after.engine, after.table.size
+    if engine.labels is not Labels.POSITIONS or not engine.hashes:
+        return ids
+    if before.has_removed or before.given_ids:
+        return ids
+    now = _pair_up(before.table["marks"], after.table["marks"])
+    rewritten = np.setdiff1d(np.flatnonzero(now[:size] < 0), now)  # a new vector has its place
+    now[rewritten] = rewritten
+    return np.where(ids < len(now), np.append(now, -1)[ids.clip(max=len(now))], ids)
 
 
 def _pair_up(keys: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..catalog.catalog import Catalog
 from ..catalog.changes import Change
+from ..catalog.stocktaking import renumbered
 from ..correction.blocks import Running, Source
 from ..correction.clicks import Clicks, as_clicks
 from ..correction.correction import Correction, fit
@@ -44,6 +45,14 @@ class Setup(NamedTuple):
         if setup.usable_clicks is not setup.clicks:
             raise ValueError(f"{self.method} cannot learn from clicks; use method=RobustCSLS()")
         return setup
+
+    def renumbered(self, before: Catalog, after: Catalog) -> Setup:
+        """With each click still on its vector, after a stocktaking."""
+        if self.clicks is None:
+            return self
+        queries, ids = self.clicks.queries, renumbered(self.clicks.ids, before, after)
+        clicks = Clicks(None if queries is None else queries[ids >= 0], ids[ids >= 0])
+        return self._replace(clicks=clicks if len(clicks.ids) else None)
 
     def running(self, client: Any = None) -> Running:
         return Running(self.threads, self.progress, client)

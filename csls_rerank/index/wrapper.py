@@ -214,7 +214,10 @@ class CSLSIndex:
                 setup = setup.with_clicks(clicks, self._d)
             engine = adapt(self.engine)
             with engine.reading_all(not setup.low_memory):
-                state = State.fitted(setup, take_stock(engine, vectors, ids, before), client)
+                catalog = take_stock(engine, vectors, ids, before)
+                if clicks is None:
+                    setup = setup.renumbered(before, catalog)
+                state = State.fitted(setup, catalog, client)
             self._keeper.replace(state)
 
     def tune(self, queries: Any, gold: Any, *, metric: str = "success@1", seed: int = 0) -> Tuning:

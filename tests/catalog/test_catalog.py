@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from plain import PlainIndex
 
+from csls_rerank import CSLSIndex
+
 STORED, REFERENCE, QUERIES = clustered(500, 1), clustered(60, 2, shift=1), clustered(20, 3)
 
 
@@ -133,3 +135,28 @@ def test_a_store_around_an_index_is_told_where_its_index_is():
 
     with pytest.raises(TypeError, match=r"as \.index"):
         PlainIndex(Store(), REFERENCE)
+
+
+def test_clicks_follow_their_vectors_when_a_direct_removal_renumbers_them():
+    engine, chosen = faiss_index("Flat", STORED), np.repeat([3, 7, 100, 499], 5)
+    index = CSLSIndex(engine, REFERENCE, clicks=(QUERIES, chosen))
+    engine.remove_ids(np.array([7]))
+    index.refit()
+    fresh = CSLSIndex(
+        engine, REFERENCE, clicks=(QUERIES[chosen != 7], np.repeat([3, 99, 498], 5))
+    )
+    np.testing.assert_array_equal(index.penalties(index.ids), fresh.penalties(index.ids))
+    engine.reset()  # and encoded anew, in the same order
+    engine.add(clustered(499, 4))
+    index.refit()
+    assert index.info()["clicks"] == 15
+
+
+def test_a_refilled_ivf_with_an_array_map_keeps_its_ids_by_position():
+    engine, others = Kind("IVF8,Flat:Array").make(STORED), clustered(500, 4)
+    index = PlainIndex(engine, REFERENCE)
+    index.remove([499])
+    engine.reset()
+    engine.add(others)
+    index.refit()
+    assert index.cosine_search(others[:50], 1).ids[:, 0].tolist() == list(range(50))

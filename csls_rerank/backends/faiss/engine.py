@@ -66,6 +66,7 @@ class FaissEngine(Engine):
         unit = self.fidelity is Fidelity.NONE and any(map(normalises, transforms[:1]))
         self.distance = Distance(_FORMS[store.index.metric_type], not store.estimates, unit)
         self.labels = Labels.POSITIONS if self._id_map is None else Labels.MAPPED
+        self.hashes = not isinstance(store, InvertedFile)
         bare = self._id_map is None and store is self._core
         if bare and isinstance(store, InvertedFile) and not store.has_fixed_positions():
             self.labels = Labels.IDS
