@@ -142,9 +142,7 @@ def test_clicks_follow_their_vectors_when_a_direct_removal_renumbers_them():
     index = CSLSIndex(engine, REFERENCE, clicks=(QUERIES, chosen))
     engine.remove_ids(np.array([7]))
     index.refit()
-    fresh = CSLSIndex(
-        engine, REFERENCE, clicks=(QUERIES[chosen != 7], np.repeat([3, 99, 498], 5))
-    )
+    fresh = CSLSIndex(engine, REFERENCE, clicks=(QUERIES[chosen != 7], np.repeat([3, 99, 498], 5)))
     np.testing.assert_array_equal(index.penalties(index.ids), fresh.penalties(index.ids))
     engine.reset()  # and encoded anew, in the same order
     engine.add(clustered(499, 4))

@@ -12,7 +12,7 @@ import faiss
 import numpy as np
 import oracle
 import pytest
-from engines import clustered, faiss_index, from_faiss, hnswlib_index
+from engines import Kind, clustered, faiss_index, from_faiss, hnswlib_index
 from plain import PlainIndex
 
 from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
