@@ -129,12 +129,12 @@ class State(NamedTuple):
 
     def renewed(self) -> State | None:
         """Fitted or calibrated again, if the index has outgrown what was measured."""
-        count, measured = self.catalog.table.findable, self.searcher.depth.size
+        count = self.catalog.table.findable
         if self.correction.provisional and count >= max(2 * self.fitted_size, 1):
             log.info("refitting, as the index has grown to %d vectors", count)
             return State.fitted(self.setup, self.catalog, updating=True)
-        if count != measured and not measured / 2 < count < 2 * measured:
-            log.info("recalibrating, as the index has gone from %d to %d vectors", measured, count)
+        if self.searcher.depth.is_outdated(self.catalog.table):
+            log.info("recalibrating, as the index has changed much; it has %d vectors", count)
             return State.searchable(self.setup, self.catalog, self.correction, self.fitted_size)
         if (strategy := self.searcher.strategy).outgrown():
             log.info("preparing the %s anew, as many vectors have changed", strategy.name)

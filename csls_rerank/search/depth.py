@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..catalog.catalog import Catalog
+from ..catalog.table import Table
 from ..correction.model import QueryMap
 from ..correction.reference import Reference
 from ..exact.results import SearchResult
@@ -20,6 +21,7 @@ from .base import Strategy
 _SMALL, _MOST = 48, 1 << 16
 _NO_GAIN = 0.002
 _TIE = 2e-6
+_WATCHED = 96
 _BLENDED = 8  # stored vectors in a made-up query
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,14 @@ class Depth(NamedTuple):
     at_ten: int
     size: int  # of the index when it was measured
     reach: float  # the engine's probes, then
+    hits: Sequence[int] = ()  # some of the ids that it was measured to find
+
+    def is_outdated(self, table: Table) -> bool:
+        """Also when the queries' own topics are removed, which leaves them far from the rest."""
+        if table.findable != self.size and not self.size / 2 < table.findable < 2 * self.size:
+            return True
+        gone = np.count_nonzero(table.find(np.array(self.hits, np.int64)) < 0)
+        return bool(gone > max(len(self.hits) / 8, 8))
 
     def for_k(self, k: int) -> int:
         """Longer lists need less depth for each hit."""
@@ -125,5 +135,7 @@ def calibrate(strategy: Strategy, search: Search, probes: Probes) -> Depth:
         middle = round((depth * too_low) ** 0.5)
         too_low, depth = (too_low, middle) if recall(middle) >= target else (middle, depth)
     log.info("calibrated a depth of %d on %d vectors: recall %.3f", depth, count, recall(depth))
+    hits = np.unique(groups[0].exact.ids)
+    hits = hits[sample_rows(len(hits), _WATCHED)].tolist()
     # A small index may double before the next measurement, and depth costs it little.
-    return Depth(max(depth, _SMALL) if count < 1000 else depth, count, reach or 0)
+    return Depth(max(depth, _SMALL) if count < 1000 else depth, count, reach or 0, hits)

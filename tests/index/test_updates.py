@@ -1,3 +1,4 @@
+import pickle
 import time
 
 import faiss
@@ -405,3 +406,22 @@ def test_compact_refuses_to_compress_twice():
     index.remove([1])
     with pytest.raises(ValueError, match="originals"):
         index.compact()
+
+
+@pytest.mark.parametrize(
+    "kind", [Kind("usearch:f32", "cos"), Kind("hnswlib", "cosine"), Kind("HNSW16")], ids=str
+)
+def test_recall_holds_when_the_queries_own_topics_are_removed(kind):
+    random = np.random.default_rng(0)
+    centres, topics = random.standard_normal((8, 32)), random.integers(8, size=6000)
+    rows = centres[[*topics, *random.integers(2, size=600)]]
+    rows += 0.7 * random.standard_normal(rows.shape)
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+    stored, reference, queries = np.split(rows, [6000, 6400])
+    index = CSLSIndex(kind.make(stored), reference, low_memory=True, threads=1)
+    index = pickle.loads(pickle.dumps(index))
+    index.remove(np.flatnonzero(topics < 2))
+    ids = index.ids
+    scores = 2 * index.correction.queries(queries) @ stored[ids].T - index.penalties(ids)
+    best = ids[np.argsort(-scores)[:, :10]]
+    assert (index.search(queries).ids[:, :, None] == best[:, None]).any(axis=1).mean() >= 0.98
