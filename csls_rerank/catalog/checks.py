@@ -113,6 +113,8 @@ def _check_typical_length(catalog: Catalog) -> None:
         units = unit_vectors(rows, "index", blanks=True)
         # As far as the codes can be from a unit vector, twice over.
         tolerance = 0.1 + 2 * np.median(np.linalg.norm(engine.preview(units)[0] - units, axis=1))
+        if not engine.distance.to_stored:  # RaBitQ decodes a quarter too long, and again the same
+            tolerance += 0.25
     lengths = np.linalg.norm(np.asarray(rows, np.float32), axis=1)
     length = np.median(lengths[lengths > 0]) if lengths.any() else 1
     if abs(length - 1) > min(tolerance, 0.9):

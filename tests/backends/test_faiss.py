@@ -70,3 +70,13 @@ def test_removal_under_a_hash_table_that_lacks_rows():
     index.remove([3, 701])
     assert sorted(engine.search(QUERIES[:1], 700)[1][0]) == [0, 1, 2, *range(4, 701)]
     np.testing.assert_array_equal(engine.reconstruct(5), STORED[5])
+
+
+@pytest.mark.parametrize("factory", ["RaBitQ", "IVF4,RaBitQ"])
+def test_rabitq_of_centred_vectors_is_refused_only_if_they_are_not_unit_length(factory):
+    stored = np.random.default_rng(0).standard_normal((400, 32), np.float32)
+    faiss.normalize_L2(stored)
+    index = PlainIndex(faiss_index(factory, stored, "l2"), REFERENCE)
+    assert index.cosine_search(stored[7]).ids[0, 0] == 7
+    with pytest.raises(ValueError, match="length of about"):
+        PlainIndex(faiss_index(factory, 1.5 * stored, "l2"), REFERENCE)
