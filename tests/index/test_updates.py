@@ -257,7 +257,7 @@ def test_a_reset_graph_is_not_read(tmp_path):
 
 def test_a_label_swapped_directly_is_caught_when_met():
     engine = hnswlib_index("cosine", STORED, allow_replace_deleted=True)
-    index = PlainIndex(engine, REFERENCE)
+    index = PlainIndex(engine, REFERENCE, low_memory=True)  # a copy of the graph never meets it
     engine.mark_deleted(5)
     engine.add_items(QUERIES[:1], [777], replace_deleted=True)
     with pytest.raises(RuntimeError, match="refit"):
