@@ -133,7 +133,7 @@ def test_a_huge_depth_is_cut_to_the_index(index):
     ],
 )
 def test_bad_references(reference, error, message):
-    for call in (compute_penalties, CSLSIndex.build):
+    for call in (compute_penalties, PlainIndex.build):
         with pytest.raises(error, match=message):
             call(STORED, reference)
 
