@@ -43,7 +43,7 @@ def is_usearch(index):
 def faiss_index(factory, vectors, metric="ip", ids=None, nprobe=None):
     if "RaBitQ" in factory:
         from_faiss("IndexRaBitQ")
-    if OLD_FASTSCAN and re.search(r"IDMap.*x4fs$|fs_64", factory):
+    if OLD_FASTSCAN and re.search(r"IDMap.*RFlat|fs_64", factory):
         pytest.skip(f"FAISS {faiss.__version__} cannot fill or search {factory}")
     kind = faiss.METRIC_INNER_PRODUCT if metric == "ip" else faiss.METRIC_L2
     d = vectors.shape[1]
