@@ -14,7 +14,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 from threadpoolctl import threadpool_limits
 
 from benchmarks.paper import baselines
-from benchmarks.paper.retrieval import Scorer, Task, cosine, csls, measure, penalised
+from benchmarks.paper.retrieval import Scorer, Task, cosine, csls, measure, penalised, robust_csls
 from benchmarks.paper.study import OTHER_QUERIES, REFERENCES, TEST_QUERIES, Setting, Study, Tables
 from csls_rerank import InvertedSoftmax, Sinkhorn
 
@@ -37,11 +37,12 @@ def inverted_softmax(task: Task, temperature: float | None) -> Scorer:
     return penalised(task, InvertedSoftmax(temperature=temperature))
 
 
-# CSLS and Sinkhorn run as they ship. A baseline gets the best point of its grid, chosen on the
-# test answers themselves, so that no baseline loses through a poor setting.
+# CSLS, RobustCSLS and Sinkhorn run as they ship. A baseline gets the best point of its grid, chosen
+# on the test answers themselves, so that no baseline loses through a poor setting.
 METHODS = {
     "cosine": Method(cosine, {}),
     "csls": Method(csls, {"k": (10,)}),
+    "robust_csls": Method(robust_csls, {}),
     "centring": Method(lambda task: baselines.all_but_the_top(task, 0), {}),
     "abtt_1": Method(lambda task: baselines.all_but_the_top(task, 1), {}),
     "abtt_3": Method(lambda task: baselines.all_but_the_top(task, 3), {}),

@@ -20,7 +20,8 @@ Studies = dict[str, Tables]
 
 TEMPLATE = Path(__file__).with_name("page.template")
 NOT_MEASURED = "not measured"
-LIBRARY_METHODS = ["csls", "inverted_softmax", "nnn", "sinkhorn"]  # nnn is CSLS with a weight
+# nnn is CSLS with a weight.
+LIBRARY_METHODS = ["csls", "robust_csls", "inverted_softmax", "nnn", "sinkhorn"]
 
 
 def frame(table: pd.DataFrame) -> str:
@@ -60,13 +61,20 @@ def summary(name: str, tables: Tables) -> str:
     if "comparison" in tables:
         table = tables["comparison"].set_index(["reference", "method"])
         recall = table["recall@1"][OTHER_QUERIES].drop("cosine")
-        own, others = recall[LIBRARY_METHODS], recall.drop(LIBRARY_METHODS)
+        ours = recall.index.isin(LIBRARY_METHODS)
+        own, others = recall[ours], recall[~ours]
         beats = "**beats**" if others.max() > own.max() else "does not beat"
         text += (
             f" With a reference of other queries, {(others > own['csls']).sum()} of the"
             f" {len(others)} methods that the library lacks beat CSLS's Recall@1. The best of"
             f" them, `{others.idxmax()}`, {beats} the library's best, `{own.idxmax()}`."
         )
+        if "robust_csls" in own:
+            text += (
+                f" {(others > own['robust_csls']).sum()} of them beat the default, `robust_csls`."
+            )
+        else:
+            text += " The default, `robust_csls`, was not run on this corpus."
     return textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ")
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from csls_rerank import CSLS, compute_penalties, recall_at_k, reciprocity
+from csls_rerank import CSLS, Correction, RobustCSLS, compute_penalties, recall_at_k, reciprocity
 
 Scorer = Callable[[slice], np.ndarray]  # a new array of those queries' scores; higher is better
 
@@ -119,13 +119,21 @@ def cosine(task: Task) -> Scorer:
 
 
 def penalised(task: Task, method: Any) -> Scorer:
-    """One of the library's methods. They all rank by twice the cosine, less a penalty."""
+    """A method of the library that ranks by twice the cosine, less a penalty."""
     half_penalties = compute_penalties(task.gallery, task.reference, method) / 2
     return lambda rows: task.cosines[rows] - half_penalties
 
 
 def csls(task: Task, k: int = 10) -> Scorer:
     return penalised(task, task.csls(k))
+
+
+def robust_csls(task: Task) -> Scorer:
+    """The library's default, which also maps the queries."""
+    ids = np.arange(len(task.gallery))
+    correction = Correction.fit(task.gallery, task.reference, ids=ids, method=RobustCSLS())
+    queries, penalties = correction.queries(task.queries), correction.penalties(task.gallery, ids)
+    return lambda rows: 2 * queries[rows] @ task.gallery.T - penalties
 
 
 def in_degrees(task: Task) -> np.ndarray:

@@ -11,6 +11,7 @@ from benchmarks.paper import claims, comparison, page, plots, results
 from benchmarks.paper.__main__ import main
 from benchmarks.paper.inputs import draw_rows
 from benchmarks.tables import escape
+from csls_rerank import CSLSIndex
 from csls_rerank.demo import load_vectors
 
 ROOT = Path(__file__).parents[2]
@@ -49,6 +50,16 @@ def test_json_rows_match_a_dense_computation(output, demo):
         for k in (1, 5):
             hits = [(ids[:, :k] == gold[:, None]).any(axis=1) for ids in (there, back)]
             assert found[method][f"recall@{k}"] == pytest.approx(np.mean(hits))
+
+
+def test_the_default_s_row_is_what_an_index_gives(output, demo):
+    rows = json.loads((output / "rows.json").read_text())
+    (row,) = (row for row in rows if (row["pair"], row["method"]) == ("en-hi", "robust_csls"))
+    firsts = [
+        CSLSIndex.build(demo[target], demo[source]).search(demo[source], 1).ids[:, 0]
+        for source, target in (("en", "hi"), ("hi", "en"))
+    ]
+    assert row["recall@1"] == pytest.approx(np.mean(firsts == np.arange(ROWS)))
 
 
 def test_the_experiments_agree_with_each_other(output):
