@@ -7,10 +7,11 @@ from importlib.resources import files
 
 import numpy as np
 
-from .. import CSLSIndex, recall_at_k, reciprocity
+from .. import CSLS, Cosine, CSLSIndex, Method, RobustCSLS, reciprocity, success_at_k
 from ..measures.reports import Layout
 
 LANGUAGES = {"en": "English", "bn": "Bengali", "hi": "Hindi", "ar": "Arabic"}
+_METHODS = {"cosine": Cosine(), "CSLS": CSLS(), "RobustCSLS": RobustCSLS()}
 
 
 def _arrays() -> dict[str, np.ndarray]:
@@ -27,28 +28,25 @@ def load_vectors() -> dict[str, np.ndarray]:
     }
 
 
-def _wrapped(stored: np.ndarray, reference: np.ndarray) -> CSLSIndex:
-    import faiss
-
-    index = faiss.IndexFlatIP(stored.shape[1])
-    index.add(stored)
-    return CSLSIndex(index, reference=reference)
+def _search(
+    stored: np.ndarray, reference: np.ndarray, queries: np.ndarray, method: Method
+) -> np.ndarray:
+    return CSLSIndex.build(stored, reference, method=method).search(queries, 5).ids
 
 
 def _comparison(
     title: str, source: np.ndarray, target: np.ndarray, rows: np.ndarray,
     reference_rows: np.ndarray, codepoints: np.ndarray,
 ) -> Layout:  # fmt: skip
-    forward = _wrapped(target[rows], source[reference_rows])
-    backward = _wrapped(source[rows], target[reference_rows])
     gold = np.arange(len(rows))
-    columns = [["", "Recall@1", "Recall@5", "Reciprocity", "Worst hub", "  ranked first for"]]
-    for name, search in (("cosine", CSLSIndex.cosine_search), ("CSLS", CSLSIndex.search)):
-        ids, back = search(forward, source[rows], 5).ids, search(backward, target[rows], 1).ids
+    columns = [["", "Success@1", "Success@5", "Reciprocity", "Worst hub", "  ranked first for"]]
+    for name, method in _METHODS.items():
+        ids = _search(target[rows], source[reference_rows], source[rows], method)
+        back = _search(source[rows], target[reference_rows], target[rows], method)
         firsts = np.bincount(ids[:, 0])
         point = codepoints[rows[firsts.argmax()]].split()[0]
         hub = unicodedata.name(chr(int(point, 16)), f"U+{point}").lower()
-        shares = recall_at_k(ids, gold, 1), recall_at_k(ids, gold, 5), reciprocity(ids, back)
+        shares = success_at_k(ids, gold, 1), success_at_k(ids, gold, 5), reciprocity(ids, back)
         columns.append(
             [name, *(f"{share:.3f}" for share in shares), hub, f"{firsts.max()} queries"]
         )
@@ -74,12 +72,15 @@ def run(source: str = "bn", target: str = "en") -> str:
     ]
     heading = (
         f"{LANGUAGES[source]} emoji and symbol names look for their {LANGUAGES[target]} "
-        "translations in a FAISS IndexFlatIP.\n"
+        "translations in a flat FAISS index.\n"
         "Names: Unicode CLDR. Encoder: paraphrase-multilingual-MiniLM-L12-v2."
     )
     tables = (
         _comparison(title, vectors[source], vectors[target], rows, reference, codepoints).text()
         for title, rows, reference in settings
     )
-    advice = "This encoder has strong hubs here. `csls-rerank evaluate` measures your own data."
+    advice = (
+        "RobustCSLS is the default, and CSLS is the paper's formula.\n"
+        "This encoder has strong hubs here. `csls-rerank evaluate` measures your own data."
+    )
     return "\n\n".join([heading, *tables, advice])
