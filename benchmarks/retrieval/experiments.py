@@ -27,7 +27,7 @@ DEFAULT = "the default"
 METRICS = ("success@1", f"ndcg@{DEPTH}")
 _BOTH: dict[str, dict[str, Any]] = {DEFAULT: {}, "CSLS": {"method": CSLS()}}
 _LABELLED = 300
-_COMPRESSED = ("SQ4", "PQ16np", "PQ64x4fs", "IVF8,PQ32x4np", "HNSW16,SQ8", "RaBitQ")
+_COMPRESSED = ("SQ4", "PQ32x4np", "IVF8,PQ64x4fs", "HNSW16,SQ8", "RaBitQ")
 
 
 class Run(NamedTuple):

@@ -48,7 +48,7 @@ def _by_data(table: pd.DataFrame, keys: list[str]) -> Iterator[tuple[list[Any], 
 def _gain(rows: pd.DataFrame, measure: str = _SUCCESS) -> str | None:
     """The mean, and the worst set's mean over its draws."""
     gains = rows.dropna(subset=measure).groupby([*_SET, "traffic"])[f"{measure} gain"].mean()
-    return f"{rows[f'{measure} gain'].mean():+.1f} ({gains.min():+.1f})" if len(gains) else None
+    return f"{rows[f'{measure} gain'].mean():+z.1f} ({gains.min():+z.1f})" if len(gains) else None
 
 
 def _of(rows: pd.DataFrame, system: str) -> pd.DataFrame:
@@ -64,7 +64,7 @@ def _gains(table: pd.DataFrame, keys: dict[str, str], lead: str | None = None) -
         lines[-1] += [f"{first[_SUCCESS].mean():.1f}", *(_gain(_of(rows, s)) for s in systems)]
         if lead:
             ours, csls = (_of(rows, each)[f"{_SUCCESS} gain"].mean() for each in (lead, "CSLS"))
-            lines[-1].append(f"{ours / csls:.2f}" if csls >= 0.5 else None)
+            lines[-1].append(f"{ours / csls:.2f}" if csls >= 1 else None)
     ratio = [f"{lead} / CSLS"] if lead else []
     return markdown([*keys.values(), "data", "sets", "runs", "baseline", *systems, *ratio], lines)
 
@@ -82,7 +82,7 @@ def _clicks(table: pd.DataFrame) -> str:
 
 def _references(table: pd.DataFrame) -> str:
     sizes, lines = list(table["traffic"].unique()), []
-    for labels, rows in _by_data(table.sort_values("job", kind="stable"), ["job", "system"]):
+    for labels, rows in _by_data(table, ["job", "system"]):
         lines.append([*labels, *(_gain(rows[rows["traffic"] == size]) for size in sizes)])
     return markdown(["job", "method", "data", *sizes], lines)
 
@@ -94,8 +94,8 @@ def _with_interval(rows: pd.DataFrame, measure: str) -> str:
     elif len(gains) > 1:  # queries repeat there, so only draws are independent
         low, high = DescrStatsW(np.array(gains)).tconfint_mean()
     else:
-        return f"{gains.mean():+.1f}"
-    return f"{gains.mean():+.1f} ({low:+.1f} to {high:+.1f})"
+        return f"{gains.mean():+z.1f}"
+    return f"{gains.mean():+z.1f} ({low:+z.1f} to {high:+z.1f})"
 
 
 def _sets(table: pd.DataFrame) -> str:
@@ -105,7 +105,7 @@ def _sets(table: pd.DataFrame) -> str:
         lines.append([*labels, _ASIDE if aside else "", f"{ours[_SUCCESS].mean():.1f}"])
         lines[-1] += [_with_interval(each, _SUCCESS) for each in (ours, csls)]
         lines[-1] += [f"{ours[_NDCG].mean():.1f}", _with_interval(ours, _NDCG)]
-        lines[-1] += [f"{csls[f'{_NDCG} gain'].mean():+.1f}", f"{ours['items gain'].mean():+.1f}"]
+        lines[-1] += [f"{csls[f'{_NDCG} gain'].mean():+z.1f}", f"{ours['items gain'].mean():+z.1f}"]
     measures = [name for metric in (_SUCCESS, "nDCG@10") for name in (metric, DEFAULT, "CSLS")]
     return markdown(["traffic", *_SET, "data", *measures, "over items"], lines)
 

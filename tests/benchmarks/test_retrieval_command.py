@@ -1,10 +1,12 @@
 """The protocol, the peers and the command, against dense computations."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.retrieval import peers, sets, traffic
+from benchmarks.retrieval import experiments, peers, report, sets, traffic
 from benchmarks.retrieval.__main__ import main
 from benchmarks.tables import load_table
 
@@ -110,3 +112,26 @@ def test_results_add_up_and_a_second_run_replaces_its_own(folder, tmp_path):
     page = (tmp_path / "quality.md").read_text()
     assert "| retrieval | held aside | 1 | 2 |" in page
     assert r"| a\|b |" in page
+
+
+def test_every_usual_experiment_reaches_the_page(folder, tmp_path):
+    shown = run(folder, "--draws", 1, "--output", tmp_path)
+    assert "| Zipf demand | linear adapter, biased |" in shown
+    assert (tmp_path / "quality.md").read_text().count("Not measured.") == 2
+    gains = load_table(tmp_path / "clicks.json").set_index(["traffic", "system"])["success@1 gain"]
+    assert gains["Zipf 1", "clicks"] > gains["Zipf 1", "their ids alone"] > 0
+
+
+def test_a_compressed_index_is_compared_with_its_own_ranking(faq, monkeypatch):
+    monkeypatch.setattr(experiments, "_COMPRESSED", ["PQ4x4np"])
+    rows = {(r.traffic, r.system): experiments.score(r) for r in experiments.compressed(faq, 0)}
+    flat, rescored = rows["Flat", "CSLS"], rows["PQ4x4np", "CSLS with vectors="]
+    assert rescored["success@1"] < flat["success@1"] - 5
+    exact, found = (row["success@1"] + row["success@1 gain"] for row in (flat, rescored))
+    assert found == pytest.approx(exact, abs=1)
+
+
+def test_the_published_page_is_what_the_results_give(tmp_path):
+    root = Path(__file__).parents[2]
+    report.write(root / "benchmarks" / "results" / "retrieval", tmp_path / "page.md")
+    assert (tmp_path / "page.md").read_bytes() == (root / "docs" / "quality.md").read_bytes()
