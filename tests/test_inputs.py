@@ -9,7 +9,6 @@ from plain import PlainIndex
 from csls_rerank import (
     CSLS,
     Cosine,
-    CSLSIndex,
     InvertedSoftmax,
     Sinkhorn,
     compute_penalties,

@@ -94,9 +94,7 @@ def test_the_other_commands(run):
 
 
 def test_demo(run):
-    rows = [
-        line.split() for line in run("demo").splitlines() if line.startswith(("Succ", "Recip"))
-    ]
+    rows = [line.split() for line in run("demo").splitlines() if line.startswith(("Succ", "Recip"))]
     assert len(rows) == 6
     assert all(float(cosine) < float(csls) < float(ours) for _, cosine, csls, ours in rows)
 

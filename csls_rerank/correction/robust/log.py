@@ -23,6 +23,8 @@ _HALF_EVEN = 250  # queries: in a shorter log, skew is hard to see
 # How much is at stake shows in the part of cosine's answers that a light whitening changes.
 _SURE, _USUAL, _WEAK = 0.1, 0.18, (0.25, 0.45)
 _STRENGTHS = (0.5, 4.0)
+_STRONG = (_SURE, 0.15)
+_SHIFT_SPARED, _PENALTY_SPARED = 0.5, 0.6  # for a strong encoder, which has little to gain
 _HUBS_PART = 0.7  # of a weak encoder's skew
 
 # The part of the log beyond even demand from which it counts as skewed, and how much more
@@ -38,6 +40,7 @@ class Whitened(NamedTuple):
     queries: LowRankMap
     stored: LowRankMap
     changed: float  # the part of cosine's answers that the light trial changed
+    strong: float  # from 0 to 1
 
 
 def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength: float) -> Draft:
@@ -47,7 +50,7 @@ def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength
     trust = 1 / (1 + (_HALF_TRUSTED / len(log)) ** 2)
 
     by_cosine = stored.answers(sample)
-    near, side, changed = _whiten(stored, sample, by_cosine, strength, trust)
+    near, side, changed, strong = _whiten(stored, sample, by_cosine, strength, trust)
     mapping = near.then(side.down, side.up)
     shortlist = Shortlist.of(stored, near(log), side)
     answers = shortlist.rows[:, 0]
@@ -68,6 +71,8 @@ def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength
     kept = demand.thin(shortlist.answers(balance), int(share * (1 + _SPARE_SHARES * even**2)))
     k = 1 + int(share * np.interp(even, (0, 1), _SHARES_COUNTED))
     hub_weight = trust * float(np.interp(even, (0, 1), _HUB_WEIGHTS))
+    # Where most vectors have no query, those near one are mostly just the ones that are wanted.
+    hub_weight *= 1 - _PENALTY_SPARED * strong * max(1 - len(log) / stored.count, 0)
 
     doubt = math.sqrt(min(changed / _SURE, 1))  # a sure ranking has little to gain from demand
     chosen = shortlist.answers(balance + bonus)[some]
@@ -92,8 +97,10 @@ def _whiten(
 
     strength *= float(np.clip((changed / _USUAL) ** 2, *_STRENGTHS)) ** trust
     near = query_whitening(stored, queries, answers, strength * trust)
+    strong = float(np.interp(changed, _STRONG, (1, 0)))
     return Whitened(
-        LowRankMap(trust * near.shift, near.down, near.up),
+        LowRankMap(trust * (1 - _SHIFT_SPARED * strong) * near.shift, near.down, near.up),
         LowRankMap(trust * stored.centre, *leading.damping(strength * math.sqrt(trust))),
         changed,
+        strong,
     )
