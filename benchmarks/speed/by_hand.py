@@ -24,9 +24,11 @@ def best(scores: np.ndarray, ids: np.ndarray, k: int) -> np.ndarray:
     return np.take_along_axis(ids, np.argsort(-scores, axis=1)[:, :k], axis=1)
 
 
-def knn(rows: int, columns: int) -> Job:
+def knn(rows: int, columns: int, batch: int | None = None) -> Job:
+    """In batches, FAISS's tile of products can stay in the cache."""
     stored, reference = sides(rows, columns)
-    return Job(lambda: _knn(stored, reference)[0].mean(axis=1))
+    parts = np.array_split(stored, -(-rows // (batch or rows)))
+    return Job(lambda: [_knn(part, reference)[0].mean(axis=1) for part in parts])
 
 
 def product(rows: int, columns: int) -> Job:

@@ -53,7 +53,8 @@ def _calibrated(arena: Arena, title: str, engine: str) -> list[Entry]:
 def fit(arena: Arena) -> Rows:
     name, shape = _shape(arena, "Fit", 1, 1)
     peer = Entry(name, "faiss.knn", "by_hand.knn", shape)
-    yield from arena.race([*_ours(name, "fit", **shape), peer], 1)
+    batched = Entry(name, "faiss.knn, 1,024 rows a call", "by_hand.knn", shape | {"batch": 1024})
+    yield from arena.race([*_ours(name, "fit", **shape), peer, batched], 1)
     name, shape = _shape(arena, "Fit", 5, 5)
     entries = [*_ours(name, "fit", **shape), Entry(name, "faiss.knn", "by_hand.knn", shape)]
     entries += [Entry(name, "NumPy", "by_hand.product", shape), *_libraries(name, "fit", shape)]

@@ -36,7 +36,7 @@ _SEARCHING: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 class UsearchEngine(SpotChecked):
     name = "usearch"
     description = "usearch index"
-    read_cost = 1.0
+    read_cost = 0.3
 
     def __init__(self, index: Any) -> None:
         if not isinstance(index, Index):

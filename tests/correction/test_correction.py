@@ -147,7 +147,9 @@ def test_zero_vectors_sink_and_change_nothing_else(method, reference, monkeypatc
 
 def test_popular_vectors_keep_their_due_without_ids_and_under_other_ids(random):
     log = STORED[random.zipf(1.5, 1500) % 500] + 0.03 * random.standard_normal((1500, 32))
-    known, by_row = Correction.fit(STORED, log, IDS), Correction.fit(STORED, log)
+    rows = random.zipf(1.5, 200) % 500
+    known = Correction.fit(STORED, log, IDS, clicks=(None, IDS[rows]))
+    by_row = Correction.fit(STORED, log, clicks=(None, rows))
     expected = known.penalties(STORED, IDS)
     assert (known.penalties(STORED, IDS + 1) - expected).max() > 0.02
     by_row, order = pickle.loads(pickle.dumps(by_row)), random.permutation(500)

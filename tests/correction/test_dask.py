@@ -59,7 +59,7 @@ def test_a_file_is_read_by_the_workers_alone(client, tmp_path, monkeypatch):
 
 
 def test_an_index_fits_on_the_cluster(client):
-    index = CSLSIndex(faiss_index("IVF8,Flat", STORED), REFERENCE, client=client)
+    index = CSLSIndex(faiss_index("IVF8,Flat", STORED), REFERENCE, method=CSLS(), client=client)
     np.testing.assert_allclose(index.penalties(index.ids), EXPECTED, atol=1e-5)
 
 
