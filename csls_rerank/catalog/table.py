@@ -84,6 +84,10 @@ class Table:
             return self._select_range(ids if ids.step > 0 else ids[::-1])
         slots = self.find(ids)
         if (slots[1:] <= slots[:-1]).any():
+            if len(slots) > self.size // 16:  # a mask then costs less than sorting
+                chosen = np.zeros(self.size + 1, bool)
+                chosen[slots] = True
+                return np.flatnonzero(chosen[:-1] & self._findable())
             slots.sort()
             slots = slots[np.diff(slots, prepend=-1) > 0]
         slots = slots[np.searchsorted(slots, 0) :]
