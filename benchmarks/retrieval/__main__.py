@@ -50,7 +50,7 @@ def _record(source: sets.Labelled, name: str, draws: int, aside: bool, output: P
 @click.option("--presplit", is_flag=True, help="Only unlabelled queries are the log.")
 @click.option("--job", help='The group of these sets in the report, such as "classification".')
 @click.option("--aside", multiple=True, help="A set or encoder to report apart. Repeatable.")
-@click.option("--draws", default=3, show_default=True, type=click.IntRange(1))
+@click.option("--draws", default=8, show_default=True, type=click.IntRange(1))
 @click.option(
     "--only",
     multiple=True,

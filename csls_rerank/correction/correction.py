@@ -17,11 +17,11 @@ from ..support.arrays import sample_rows
 from .blocks import Blocks, Running, Source
 from .clicks import Clicks, as_clicks
 from .fitting import check_evidence, open_blocks
-from .marks import Marks
 from .methods import DEFAULT_METHOD, as_method, method_from_dict, method_to_dict
 from .model import Evidence, Measured, Method, Model, QueryMap, Sections, checked_array
 from .reference import Reference, as_reference
 from .reranking import rank_candidates
+from .signatures import Signatures
 
 _KIND = "correction"  # tells its file from an index's
 _SAME_TOTAL = 0.01  # rounding moves a sum of unit vectors by far less, another vector by more
@@ -40,7 +40,7 @@ class Correction:
     d: int
     _typical: float | None = None
     _total: np.ndarray | None = None  # of a coupled fit's unit vectors, to tell them again
-    _marks: Marks | None = None
+    _signatures: Signatures | None = None
     _knows_ids: bool = True  # False if it had only row numbers, which a store's ids may not be
 
     @classmethod
@@ -190,8 +190,8 @@ class Correction:
             if self.coupled:
                 self._require_fitted(blocks)
             kept = None if ids is None else blocks.without_blanks(ids)
-            if kept is None and self._marks and blocks.count:
-                kept = self._marks.recognise(blocks)
+            if kept is None and self._signatures and blocks.count:
+                kept = self._signatures.recognise(blocks)
             return _with_blanks(blocks, self._model.measure(blocks, kept))
 
         return blocks.skipping_blanks(measure)
@@ -210,7 +210,9 @@ class Correction:
         own = {"method": method_to_dict(self.method), "dimensions": self.d}
         own |= {"typical_penalty": self._typical, "knows_ids": self._knows_ids}
         total = {} if self._total is None else {"total": self._total}
-        return settings | own, arrays | total | (self._marks.arrays() if self._marks else {})
+        return settings | own, arrays | total | (
+            self._signatures.arrays() if self._signatures else {}
+        )
 
     @classmethod
     def from_sections(cls, settings: dict[str, Any], arrays: dict[str, np.ndarray]) -> Correction:
@@ -220,11 +222,11 @@ class Correction:
             check_shape((1, d), "it", None)
             model = method_from_dict(settings["method"]).restore(settings, arrays, d)
             typical = None if typical is None else as_number(typical, "its typical penalty")
-            marks = Marks.from_arrays(arrays)
+            signatures = Signatures.from_arrays(arrays)
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"its correction is incomplete ({error!r})") from None
         total = checked_array(arrays, "total", (d,), np.float64) if "total" in arrays else None
-        return cls(model, d, typical, total, marks, bool(settings.get("knows_ids", True)))
+        return cls(model, d, typical, total, signatures, bool(settings.get("knows_ids", True)))
 
 
 def fit(
@@ -252,8 +254,10 @@ def _fit(
         model, measured = method.fit(blocks, evidence._replace(ids=ids))
         typical = float(np.median(measured.penalties)) if blocks.count else None
         total = blocks.total() if model.coupled else None
-        marks = Marks.of(blocks, ids, model.favoured)
-        return Correction(model, blocks.d, typical, total, marks), _with_blanks(blocks, measured)
+        signatures = Signatures.of(blocks, ids, model.favoured)
+        return Correction(model, blocks.d, typical, total, signatures), _with_blanks(
+            blocks, measured
+        )
 
     return blocks.skipping_blanks(work)
 

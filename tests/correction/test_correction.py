@@ -146,10 +146,8 @@ def test_zero_vectors_sink_and_change_nothing_else(method, reference, monkeypatc
 
 
 def test_popular_vectors_keep_their_due_without_ids_and_under_other_ids(random):
-    log = STORED[random.zipf(1.5, 1500) % 500] + 0.03 * random.standard_normal((1500, 32))
-    rows = random.zipf(1.5, 200) % 500
-    known = Correction.fit(STORED, log, IDS, clicks=(None, IDS[rows]))
-    by_row = Correction.fit(STORED, log, clicks=(None, rows))
+    log = STORED[random.zipf(1.5, 1500) % 500] + 0.1 * random.standard_normal((1500, 32))
+    known, by_row = Correction.fit(STORED, log, IDS), Correction.fit(STORED, log)
     expected = known.penalties(STORED, IDS)
     assert (known.penalties(STORED, IDS + 1) - expected).max() > 0.02
     by_row, order = pickle.loads(pickle.dumps(by_row)), random.permutation(500)
@@ -159,6 +157,11 @@ def test_popular_vectors_keep_their_due_without_ids_and_under_other_ids(random):
         by_row.penalties(STORED[order], np.arange(500)),
     ):
         np.testing.assert_allclose(found, expected[order], atol=1e-3)
+
+
+def test_clicked_ids_count_even_where_every_answer_is_sure():
+    plain, clicked = (Correction.fit(STORED, STORED, clicks=c) for c in (None, (None, [7] * 50)))
+    assert clicked.penalties(STORED[7], [7]) < plain.penalties(STORED[7], [7]) - 0.01
 
 
 def test_only_zero_vectors():

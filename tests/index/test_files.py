@@ -15,7 +15,7 @@ import pytest
 from engines import Kind, clustered, faiss_index, from_faiss, hnswlib_index
 from plain import PlainIndex
 
-from csls_rerank import CSLS, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
+from csls_rerank import CSLS, Correction, Cosine, CSLSIndex, InvertedSoftmax, Sinkhorn
 from csls_rerank.correction import model
 
 STORED, REFERENCE, QUERIES = clustered(600, 1), clustered(60, 2, shift=1), clustered(9, 3)
@@ -281,3 +281,18 @@ def test_compact_drops_tombstones_from_when_the_engine_was_mapped(spec, tmp_path
     index.compact()
     assert (len(index), index.info()["tombstones"]) == (598, 0)
     assert index.cosine_search(STORED[5]).ids[0, 0] == 5
+
+
+def test_version_2_files_open():
+    """Both hold the default method, fitted with clicks; the index has ids 100 to 159 less 105."""
+    saved, then = (np.load(FIXTURES / name) for name in ("v1-vectors.npz", "v2-results.npz"))
+    index, queries = CSLSIndex.load(FIXTURES / "v2-robust.csls"), saved["reference"][:6]
+    assert (index.info()["clicks"], index.attachments["note"].tolist()) == (40, [7])
+    np.testing.assert_allclose(index.search(queries, 5).scores, then["scores"], atol=1e-5)
+    np.testing.assert_array_equal(index.search(queries, 5).ids, then["ids"])
+    correction = Correction.load(FIXTURES / "v2-correction.csls")
+    np.testing.assert_allclose(correction.queries(queries), then["mapped"], atol=1e-5)
+    found = correction.penalties(saved["stored"][index.ids - 100], index.ids)
+    np.testing.assert_allclose(found, index.penalties(index.ids), atol=1e-5)
+    index.refit()
+    assert index.info()["clicks"] == 40

@@ -25,6 +25,7 @@ _SURE, _USUAL, _WEAK = 0.1, 0.18, (0.25, 0.45)
 _STRENGTHS = (0.5, 4.0)
 _STRONG = (_SURE, 0.15)
 _SHIFT_SPARED, _PENALTY_SPARED = 0.5, 0.6  # for a strong encoder, which has little to gain
+_CLICKS_HEEDED = 0.3  # at least, however sure the ranking is
 _HUBS_PART = 0.7  # of a weak encoder's skew
 
 # The part of the log beyond even demand from which it counts as skewed, and how much more
@@ -77,7 +78,7 @@ def from_log(stored: Stored, reference: Reference, clicked: np.ndarray, strength
     doubt = math.sqrt(min(changed / _SURE, 1))  # a sure ranking has little to gain from demand
     chosen = shortlist.answers(balance + bonus)[some]
     if bonus.any():
-        bonus *= doubt * stored.margin(mapping(sample))
+        bonus *= max(doubt, _CLICKS_HEEDED * bool(len(clicked))) * stored.margin(mapping(sample))
     mapping = teaching.with_crowds(
         mapping, stored, side, sample, chosen, times[some], believed * doubt
     )
