@@ -109,7 +109,9 @@ def _groups(strategy: Strategy, search: Search, probes: Probes) -> list[_Group]:
     return groups
 
 
-def calibrate(strategy: Strategy, search: Search, probes: Probes) -> Depth:
+def calibrate(
+    strategy: Strategy, search: Search, scans: Callable[[int], bool], probes: Probes
+) -> Depth:
     """About the least depth that finds the exact top 10, or as much of it as any depth does."""
     count, reach = strategy.catalog.table.findable, strategy.catalog.engine.probes()
     least = strategy.least_depth
@@ -135,6 +137,8 @@ def calibrate(strategy: Strategy, search: Search, probes: Probes) -> Depth:
         middle = round((depth * too_low) ** 0.5)
         too_low, depth = (too_low, middle) if recall(middle) >= target else (middle, depth)
     log.info("calibrated a depth of %d on %d vectors: recall %.3f", depth, count, recall(depth))
+    if scans(depth):  # the strategy is untried there, so it must not take over as the index grows
+        depth *= 4
     hits = np.unique(groups[0].exact.ids)
     hits = hits[sample_rows(len(hits), _WATCHED)].tolist()
     # A small index may double before the next measurement, and depth costs it little.

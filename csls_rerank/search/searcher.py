@@ -127,4 +127,7 @@ class Searcher:
             request, scans = self._plan(10, depth or 10, scoring, False, None)
             return self._answer(queries, raw, request, scans or depth is None)
 
-        return calibrate(self.strategy, search, self.probes)
+        def scans(depth: int) -> bool:
+            return self._plan(10, depth, scoring, False, None)[1]
+
+        return calibrate(self.strategy, search, scans, self.probes)

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import oracle
 import pytest
-from engines import faiss_index, hnswlib_index
+from engines import clustered, faiss_index, hnswlib_index
 from plain import PlainIndex
 
 
@@ -73,3 +73,13 @@ def test_leaving_out_the_topics_of_the_queries(factory, random, caplog):
     assert "scanning" in caplog.text
     index.remove(np.flatnonzero(topics >= 22))
     assert oracle.recall(index.search(far).ids, expected, kept) >= 0.98
+
+
+def test_an_index_that_needs_a_scan_keeps_its_recall_as_it_grows(random):
+    """Lengths this uneven make the engine's L2 neighbours useless for cosines."""
+    stored, queries = clustered(1900, 1), clustered(100, 3)
+    raw = (stored * random.uniform(1, 1000, (1900, 1))).astype(np.float32)
+    index = PlainIndex(faiss_index("RR32,Flat", raw[:1000], "l2"), clustered(300, 2))
+    index.add(raw[1000:])
+    expected = oracle.scores(queries, stored, index.penalties(index.ids))
+    assert oracle.recall(index.search(queries).ids, expected) >= 0.98

@@ -198,12 +198,12 @@ def test_memory_beside_the_engine(factory):
         index.add(QUERIES)
         index.search(QUERIES[0], candidates=20)
         gc.collect()
-        kept = tracemalloc.take_snapshot().filter_traces([shared_scratch])
+        kept = tracemalloc.take_snapshot().filter_traces([arrays, shared_scratch])
         tracemalloc.stop()
         return sum(trace.size for trace in kept.traces)
 
     shared_scratch = tracemalloc.Filter(False, "*topk.py")  # bounded, and for the whole process
-    held(2000)  # loads the kernels
+    arrays = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)  # not a compiler's objects
     assert 15 < (held(42_000) - held(2000)) / 40_000 <= 32  # what does not grow cancels out
 
 
