@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +32,8 @@ _FORMS = {
 _FLOATS = (ScalarKind.F64, ScalarKind.F32, ScalarKind.F16, ScalarKind.BF16)
 # An index has a fixed set of search contexts, which concurrent calls would share.
 _SEARCHING: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):  # a thread that held one is gone
+    os.register_at_fork(after_in_child=_SEARCHING.clear)
 
 
 class UsearchEngine(SpotChecked):
@@ -60,7 +63,6 @@ class UsearchEngine(SpotChecked):
         # A view crashes on remove, and shows itself only by holding less than its file.
         if len(index) and index.memory_usage < index.serialized_length + 65_536:
             self.read_only = "it is a view of a file; load it into memory to change it"
-        self._searching = _SEARCHING.setdefault(index, threading.RLock())
 
     def survey(self) -> tuple[np.ndarray, np.ndarray]:
         keys: Any = np.asarray(self.index.keys) if len(self.index) else []
@@ -75,7 +77,7 @@ class UsearchEngine(SpotChecked):
     def search(
         self, queries: np.ndarray, depth: int, threads: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        with self._searching:
+        with _SEARCHING.setdefault(self.index, threading.RLock()):
             found = self.index.search(
                 queries, depth, threads=engine_threads(min(threads, len(queries)))
             )

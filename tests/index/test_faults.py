@@ -225,3 +225,18 @@ assert failures >= 2
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MALLOC_ARENA_MAX": "1"}
     environment |= {"MALLOC_MMAP_THRESHOLD_": "131072", "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_a_removal_that_fails_half_way_gives_no_wrong_id(monkeypatch):
+    index = wrapped(KINDS[0])
+    remove = index.engine.remove_ids
+
+    def remove_and_fail(selector):
+        remove(selector)
+        raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="refit"):
+        patch.setattr(type(index.engine), "remove_ids", lambda _, chosen: remove_and_fail(chosen))
+        index.remove([3])
+    with pytest.raises(RuntimeError, match="refit"):
+        index.search(QUERIES)

@@ -240,7 +240,13 @@ class FaissEngine(Engine):
         remove = self._store.removing(self.index, ids, marks)
 
         def step() -> None:
-            call(1, remove)
+            count = self.size()
+            try:
+                call(1, remove)
+            except Exception as error:
+                if self.size() != count:  # a removal cannot be taken back
+                    raise IndexChangedError from error
+                raise
             for layer in self._outer:
                 layer.ntotal = self._body.ntotal
 
