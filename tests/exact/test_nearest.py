@@ -1,4 +1,5 @@
 import _thread
+import signal
 import sys
 import tracemalloc
 
@@ -124,9 +125,13 @@ def test_ctrl_c_stops_a_fit(monkeypatch):
         return select(*arguments)
 
     monkeypatch.setattr(passes, "scan_columns", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        compute_penalties(clustered(100_000, 1), clustered(20_000, 2), threads=2)
-    assert len(chunks) < 60  # of 130 or more
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compute_penalties(clustered(100_000, 1), clustered(20_000, 2), threads=1)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert len(chunks) == 3
 
 
 @pytest.mark.parametrize(
