@@ -36,8 +36,7 @@ def open_blocks(vectors: Any, running: Running) -> Blocks:
 def check_evidence(method: Method, blocks: Blocks, evidence: Evidence) -> None:
     """Refuses what the method cannot be fitted to."""
     reference = evidence.reference
-    if evidence.clicks is not None and not method.takes_clicks:
-        raise ValueError(f"{method} cannot learn from clicks; use method=RobustCSLS()")
+    method.check_clicks(evidence.clicks)
     if reference is not None and blocks.count and blocks.d != reference.vectors.shape[1]:
         raise ValueError(
             f"reference has {reference.vectors.shape[1]} dimensions, but vectors has {blocks.d}"

@@ -100,6 +100,10 @@ class Method:
         """Whether new vectors can be measured without a whole new fit."""
         return not cls.couples and reference is not None
 
+    def check_clicks(self, clicks: Clicks | None) -> None:
+        if clicks is not None and not self.takes_clicks:
+            raise ValueError(f"{self} cannot learn from clicks; use method=RobustCSLS()")
+
     def penalties(self, blocks: Blocks) -> np.ndarray:
         """Of some vectors that meet at least one reference row."""
         raise NotImplementedError

@@ -42,8 +42,7 @@ class Setup(NamedTuple):
 
     def with_clicks(self, clicks: Any, d: int) -> Setup:
         setup = self._replace(clicks=as_clicks(clicks, d))
-        if setup.usable_clicks is not setup.clicks:
-            raise ValueError(f"{self.method} cannot learn from clicks; use method=RobustCSLS()")
+        self.method.check_clicks(setup.clicks)
         return setup
 
     def renumbered(self, before: Catalog, after: Catalog) -> Setup:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...exact.basis import Projection
-from ...exact.nearest import WORTH_CODING, Columns, Ranked
+from ...exact.nearest import WORTH_CODING, Columns, Ranked, best_of
 from ...support.arrays import NO_FLOATS, centre_of, sample_rows
 from ..blocks import Block, Blocks, array_source
 from ..reference import Reference
@@ -46,9 +46,7 @@ class Stored:
             np.empty((len(queries), 0), np.float32), np.empty((len(queries), 0), np.int64)
         )
         for _, part in blocks.map("answers", _best, k, through, penalties):
-            values, rows = (np.hstack(pair) for pair in zip(best, part, strict=True))
-            order = np.argsort(-values, axis=1, kind="stable")[:, :k]
-            best = Ranked(np.take_along_axis(values, order, 1), np.take_along_axis(rows, order, 1))
+            best = best_of([best, part], k)
         return best
 
     def answers(self, queries: np.ndarray, through: LowRankMap | None = None) -> np.ndarray:
